@@ -109,7 +109,7 @@ std::string ChunkEncoder::add_record(std::string_view json, const Columns& colum
     encoded_.special_tokens += special_tokens_in(*conversation, *span_encoder_);
     const bool lacks =
         encoding_.chat->drops_tool_calls(*conversation) || lacks_context(conversation->messages, text.text);
-    encoded_.tally.without_calls += lacks ? 1 : 0;
+    encoded_.tally.incomplete += lacks ? 1 : 0;
     if (encoding_.keeps_renderings) {
       encoded_.renderings.push_back(std::move(text.text));
     }

@@ -13,6 +13,7 @@
 #include "data/table_rows.h"
 #include "data/text_input.h"
 #include "data/token_file.h"
+#include "io/disk.h"
 
 namespace stoker {
 namespace {
@@ -201,9 +202,7 @@ bool find_table(std::string_view text, const Sample& sample, const ColumnChoice&
 // Of a file that is mapped, or read out of order.
 std::optional<Format> find_binary_format(const Path& path, const Sample& sample) {
   const std::string_view bytes = sample.bytes;
-  std::error_code ignored;
-  // A broken link counts too: opening it will report it.
-  if (sample.extension == ".bin" && exists(std::filesystem::symlink_status(megatron_index_of(path), ignored))) {
+  if (sample.extension == ".bin" && is_present(megatron_index_of(path))) {
     return Format::megatron_tokens;
   }
   if (has_llmc_magic(bytes)) {

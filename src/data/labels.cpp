@@ -89,8 +89,7 @@ LabelCounts count_labels(const Sources& sources, int64_t most) {
       if (std::ssize(counts) > most || bytes > kMaxLabelBytes) {
         refuse(
             "{} {}: the field \"{}\" has gone past the limit of {} different labels, with {} among them. If it does "
-            "not "
-            "hold the labels, give --label-column.",
+            "not hold the labels, give --label-column.",
             source.path.string(), record.place.text(), source.columns.second, most, format_bytes(kMaxLabelBytes));
       }
       progress.update(done + reader->bytes_read());

@@ -122,10 +122,10 @@ bool Shard::read_body() {
   for (Tally& tally : tallies_) {
     tally.documents = body.word();
     tally.skipped = body.word();
-    tally.without_calls = is_old ? 0 : body.word();
+    tally.incomplete = is_old ? 0 : body.word();
     tally.has_text = true;
     if (!is_within(tally.documents, untallied) || !is_within(tally.skipped, kMostCounted) ||
-        !is_within(tally.without_calls, tally.documents)) {
+        !is_within(tally.incomplete, tally.documents)) {
       return false;
     }
     untallied -= tally.documents;

@@ -57,7 +57,7 @@ void ShardWriter::add_marks(const std::vector<bool>& scored) {
 }
 
 void ShardWriter::add_tally(const Tally& tally) {
-  source_rows_ += words({tally.documents, tally.skipped, tally.without_calls});
+  source_rows_ += words({tally.documents, tally.skipped, tally.incomplete});
   for (const SkippedRecord& record : tally.first_skipped) {
     skip_rows_ += words({header_.sources, std::ssize(record.place)}) + record.place;
     skip_rows_ += words({std::ssize(record.reason)}) + record.reason;

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "data/format.h"
 #include "data/token_file.h"
+#include "io/disk.h"
 #include "io/findings.h"
 #include "io/hash.h"
 
@@ -17,12 +18,6 @@ namespace stoker {
 namespace {
 
 namespace fs = std::filesystem;
-
-// True of a broken link too, which must be reported and not passed over.
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 bool is_folder(const Path& path) {
   std::error_code ignored;

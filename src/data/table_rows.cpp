@@ -5,6 +5,7 @@
 
 #include "base/names.h"
 #include "data/text_input.h"
+#include "text/utf8.h"
 
 namespace stoker {
 namespace {
@@ -120,7 +121,7 @@ bool parse_row(std::string_view text, bool is_all, const TableDialect& dialect, 
   row.cells.clear();
   row.has_stray_quote = false;
   // Files that were joined with cat have a BOM at the start of each.
-  size_t at = text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  size_t at = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
   while (true) {
     at = read_cell(text, at, is_all, dialect.separator, row);
     if (at == kUnfinished || (at == text.size() && !is_all)) {

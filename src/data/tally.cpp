@@ -50,7 +50,7 @@ void Tally::skip(const SkippedRecord& record) {
 void Tally::append(const Tally& later) {
   documents += later.documents;
   skipped += later.skipped;
-  without_calls += later.without_calls;
+  incomplete += later.incomplete;
   has_text = has_text || later.has_text;
   first_skipped.insert(first_skipped.end(), later.first_skipped.begin(), later.first_skipped.end());
   first_skipped.resize(std::min(first_skipped.size(), kListedRecords));
@@ -79,11 +79,11 @@ void warn_of_odd_records(const Source& source, const Tally& tally) {
     warn("{} {}: skipped a record, since {}{}", source.path.string(), record.place, record.reason,
          record.reason.ends_with('.') ? "" : ".");
   }
-  if (tally.without_calls > 0) {
+  if (tally.incomplete > 0) {
     warn(
         "{}: the chat template leaves out the system message, tool results or the tool calls of {} conversations. Give "
         "a --chat-template that has them.",
-        source.path.string(), tally.without_calls);
+        source.path.string(), tally.incomplete);
   }
   if (tally.skipped > 0) {
     notice("{}: {} records read, {} used, {} skipped.", source.path.string(), tally.documents + tally.skipped,

@@ -18,8 +18,7 @@ struct SkippedRecord {
 struct Tally {
   int64_t documents = 0;  // or examples
   int64_t skipped = 0;
-  int64_t without_calls =
-      0;  // conversations of which the template leaves out calls, their results or the system message
+  int64_t incomplete = 0;  // conversations whose system message, tool calls or results the template leaves out
   bool has_text = false;
   std::vector<SkippedRecord> first_skipped;
 

@@ -25,7 +25,7 @@ uint32_t unit_at(std::string_view raw, size_t offset, const TextEncoding& encodi
   return unit;
 }
 
-bool is_mostly_ascii(std::string_view sample, const TextEncoding& encoding) {
+bool has_enough_ascii(std::string_view sample, const TextEncoding& encoding) {
   size_t ascii = 0;
   for (size_t offset = 0; offset + 2 <= sample.size(); offset += 2) {
     const uint32_t unit = unit_at(sample, offset, encoding);
@@ -69,7 +69,7 @@ size_t append_wide_text(std::string_view raw, const TextEncoding& encoding, std:
 
 TextEncoding detect_encoding(std::string_view sample) {
   // UTF-32's little-endian mark begins with UTF-16's.
-  constexpr std::array<std::pair<std::string_view, TextEncoding>, 5> kMarks = {{{"\xEF\xBB\xBF"sv, {1, false, 3}},
+  constexpr std::array<std::pair<std::string_view, TextEncoding>, 5> kMarks = {{{kByteOrderMark, {1, false, 3}},
                                                                                 {"\xFF\xFE\0\0"sv, {4, false, 4}},
                                                                                 {"\0\0\xFE\xFF"sv, {4, true, 4}},
                                                                                 {"\xFF\xFE"sv, {2, false, 2}},
@@ -81,7 +81,7 @@ TextEncoding detect_encoding(std::string_view sample) {
   }
   if (sample.size() % 2 == 0 && sample.find('\0') != std::string_view::npos) {
     for (const TextEncoding encoding : {TextEncoding{2, false, 0}, TextEncoding{2, true, 0}}) {
-      if (is_mostly_ascii(sample, encoding)) {
+      if (has_enough_ascii(sample, encoding)) {
         return encoding;
       }
     }

@@ -19,7 +19,7 @@ struct TextEncoding {
   size_t bom_bytes = 0;
 };
 
-// By the BOM; without one, UTF-16 that is largely ASCII is told by its zero bytes.
+// By the BOM; without one, UTF-16 with a tenth or more of ASCII is told by its zero bytes.
 TextEncoding detect_encoding(std::string_view sample);
 // Appends as UTF-8 the characters of `raw` before the first that is invalid or cut, and returns the bytes they took.
 size_t append_as_utf8(std::string_view raw, const TextEncoding& encoding, std::string& text);

@@ -5,17 +5,17 @@
 
 #include "base/error.h"
 #include "data/json_record.h"
+#include "text/utf8.h"
 
 namespace stoker {
 namespace {
 
 constexpr size_t kUnfinished = std::string_view::npos;
-// Files that were joined with cat have one at the start of each.
-constexpr std::string_view kBom = "\xEF\xBB\xBF";
 
 std::string_view without_padding(std::string_view line) {
-  if (line.starts_with(kBom)) {
-    line.remove_prefix(kBom.size());
+  // Files that were joined with cat have one at the start of each.
+  if (line.starts_with(kByteOrderMark)) {
+    line.remove_prefix(kByteOrderMark.size());
   }
   // Old DOS programs end a file with Ctrl-Z.
   return line.substr(0, line.find_last_not_of(" \t\x1A\n") + 1);
@@ -84,10 +84,10 @@ class JsonValues : public RecordReader {
     while (true) {
       unread_.take(unread_.text().find_first_not_of(" \t\n,\x1A"));
       const std::string_view text = unread_.text();
-      if (text.size() < kBom.size() && !unread_.is_all()) {
+      if (text.size() < kByteOrderMark.size() && !unread_.is_all()) {
         unread_.extend();
-      } else if (text.starts_with(kBom)) {
-        unread_.take(kBom.size());
+      } else if (text.starts_with(kByteOrderMark)) {
+        unread_.take(kByteOrderMark.size());
       } else if (text.starts_with(in_array_ ? ']' : '[')) {
         in_array_ = !in_array_;
         unread_.take(1);

@@ -9,6 +9,11 @@
 
 namespace stoker {
 
+bool is_present(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
 Path nearest_existing(Path path) {
   while (!std::filesystem::exists(std::filesystem::symlink_status(path))) {
     path = path.parent_path();

@@ -7,6 +7,9 @@
 
 namespace stoker {
 
+// True of a broken link too, which must be reported and not passed over.
+bool is_present(const Path& path);
+
 // The nearest of `path`, which is absolute, and the folders above it that exists.
 Path nearest_existing(Path path);
 

@@ -9,6 +9,7 @@
 
 #include "base/console.h"
 #include "base/units.h"
+#include "io/disk.h"
 
 namespace stoker {
 namespace {
@@ -87,13 +88,11 @@ std::string bare_etag(std::string etag) {
 
 void check_room(const RemoteFile& file, const Path& partial) {
   const int64_t needed = file.size - size_on_disk(partial);
-  std::error_code unknown;
-  const fs::space_info space = fs::space(partial.parent_path(), unknown);
-  // File systems without a fixed size report a capacity of zero.
-  if (!unknown && space.capacity > 0 && needed > 0 && static_cast<uintmax_t>(needed) > space.available) {
+  const std::optional<int64_t> free = free_disk_bytes(partial.parent_path());
+  if (free && needed > *free) {
     fail("{} needs {}, and {} has {} free; make room, or set HF_HOME to a folder on a larger disk.", file.name,
          format_bytes(static_cast<double>(needed)), partial.parent_path().string(),
-         format_bytes(static_cast<double>(space.available)));
+         format_bytes(static_cast<double>(*free)));
   }
 }
 

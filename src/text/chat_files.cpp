@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "io/disk.h"
 #include "io/json.h"
 #include "text/jinja/limits.h"
 #include "text/tokenizer_files.h"
+#include "text/utf8.h"
 
 namespace stoker {
 namespace {
@@ -26,12 +28,6 @@ constexpr ClassTokens kClassTokens[] = {
     {"LlamaTokenizer", "llama", "<s>", "</s>", "<unk>"},
     {"Qwen2Tokenizer", "qwen2", "", "<|endoftext|>", "<|endoftext|>"},
 };
-
-// A link that leads nowhere counts, so that reading it is refused.
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-}
 
 json read_object_if_present(const Path& path) {
   json object = is_present(path) ? read_json(path) : json::object();
@@ -108,10 +104,10 @@ void ChatFiles::use_template(TemplateSource source) {
 
 TemplateSource read_chat_template(const Path& path) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored) && path.filename() != "tokenizer_config.json") {
+  if (!std::filesystem::is_directory(path, ignored) && path.filename() != kTokenizerConfigFile) {
     TemplateSource source = read_template(path);
     // Editors on Windows put a BOM there, which would be written before every conversation.
-    source.text.erase(0, source.text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+    source.text.erase(0, source.text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
     return source;
   }
   std::optional<TemplateSource> source = read_chat_files(path).standard;
@@ -127,7 +123,7 @@ ChatFiles read_chat_files(const Path& path) {
     refuse("{} does not exist", path.string());
   }
   const Path folder = std::filesystem::is_directory(path, ignored) ? path : path.parent_path();
-  const Path config_file = folder / "tokenizer_config.json";
+  const Path config_file = folder / kTokenizerConfigFile;
   const json config = read_object_if_present(config_file);
 
   ChatFiles files;
@@ -138,7 +134,7 @@ ChatFiles read_chat_files(const Path& path) {
   }
   // Transformers reads this older file only beside a config of the older kind, and then lets it win.
   if (!config.contains("added_tokens_decoder")) {
-    const Path map_file = folder / "special_tokens_map.json";
+    const Path map_file = folder / kSpecialTokensFile;
     add_special_tokens(read_object_if_present(map_file), map_file, files);
   }
 

@@ -7,6 +7,7 @@
 #include "io/hash.h"
 #include "text/jinja/strings.h"
 #include "text/pipeline.h"
+#include "text/span_encoder.h"
 
 namespace stoker {
 namespace {
@@ -86,13 +87,6 @@ ScoredText ChatTemplate::score(const Conversation& conversation) const {
   jinja::Arena arena;
   const TurnFinder& finder = finder_for(conversation);
   return finder.find(normalize_messages(conversation, arena, finder.content_form()), conversation.tools);
-}
-
-ChatExample ChatTemplate::encode(const Conversation& conversation, SpanEncoder& encoder) const {
-  ScoredText found = score(conversation);
-  ChatExample example{std::move(found.text)};
-  encoder.encode(example.text, found.scored, example.ids, example.scored);
-  return example;
 }
 
 bool ChatTemplate::drops_tool_calls(const Conversation& conversation) const {

@@ -6,20 +6,10 @@
 
 #include "text/chat_files.h"
 #include "text/conversation.h"
-#include "text/span_encoder.h"
+#include "text/tokenizer.h"
 #include "text/turn_finder.h"
 
 namespace stoker {
-
-// A conversation as a model trains on it.
-struct ChatExample {
-  // As Transformers' apply_chat_template(tokenize=False).
-  std::string text;
-  // Of that text, with nothing added.
-  TokenIds ids;
-  // For each id, whether it is a target. A token that only partly lies in what is scored counts.
-  std::vector<bool> scored;
-};
 
 // A model's chat template. Immutable, and safe to share between threads. text/jinja/template.h says what a template
 // may hold, and text/jinja/limits.h what it may cost. Refusals name the template's line, but not the conversation.
@@ -36,8 +26,6 @@ class ChatTemplate {
   std::string render(const Conversation& conversation, Ending ending) const;
   // A conversation with no assistant's message has nothing scored.
   ScoredText score(const Conversation& conversation) const;
-  // The same as ids. Keep one encoder for each thread.
-  ChatExample encode(const Conversation& conversation, SpanEncoder& encoder) const;
 
   // Refuses a template in which no conversation can be scored. It may still serve for prompts.
   void require_turns() const { standard_.require_turns(); }

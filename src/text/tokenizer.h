@@ -36,8 +36,8 @@ class Tokenizer {
   // One more than the largest id.
   virtual int64_t vocabulary_size() const = 0;
   virtual std::optional<int32_t> find_token(std::string_view token) const = 0;
-  // The tokenizer config's, else `model_default`, else the vocabulary's "<|endoftext|>" or "</s>", else the
-  // separator of a WordPiece tokenizer.
+  // The tokenizer config's, else `model_default`, else the separator of a WordPiece tokenizer, else the
+  // vocabulary's "<|endoftext|>" or "</s>".
   virtual std::optional<int32_t> end_of_text(std::optional<int32_t> model_default) const = 0;
   // The last of a WordPiece tokenizer's suffix_ids(), which is there to end a text.
   virtual std::optional<int32_t> separator() const { return std::nullopt; }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "io/disk.h"
 #include "io/json.h"
 #include "text/unicode.h"
 #include "text/utf8.h"
@@ -148,7 +149,7 @@ TokenizerFiles read_tokenizer_files(const Path& path) {
   for (const char* name : {kTokenizerConfigFile, kSpecialTokensFile, kTemplateFile, kToolTemplateFile}) {
     const Path companion = files.source.parent_path() / name;
     // A link that leads nowhere is reported, since the file might have named another end of text.
-    if (std::filesystem::exists(std::filesystem::symlink_status(companion, ignored))) {
+    if (is_present(companion)) {
       files.companions[name] = read_file(companion);
     }
   }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "text/chat_template.h"
 #include "text/jinja/json.h"
+#include "text/span_encoder.h"
 
 namespace stoker {
 namespace {
@@ -54,10 +55,13 @@ std::string answer_jinja(Value request) {
 
 std::string answer_conversation(const ChatTemplate& chat, Value record, SpanEncoder& encoder) {
   const Conversation conversation{record.field("messages"), record.field("tools")};
-  const ChatExample example = chat.encode(conversation, encoder);
-  return fmt::format(R"({{"text": {}, "prompt": {}, "ids": {}, "scored": {}}})", quoted_text(example.text),
-                     quoted_text(chat.render(conversation, Ending::generation_prompt)), json_list(example.ids),
-                     json_list(example.scored));
+  const ScoredText found = chat.score(conversation);
+  TokenIds ids;
+  std::vector<bool> scored;
+  encoder.encode(found.text, found.scored, ids, scored);
+  return fmt::format(R"({{"text": {}, "prompt": {}, "ids": {}, "scored": {}}})", quoted_text(found.text),
+                     quoted_text(chat.render(conversation, Ending::generation_prompt)), json_list(ids),
+                     json_list(scored));
 }
 
 std::string answer_chat(const Path& folder, const Tokenizer& tokenizer, Value request) {
