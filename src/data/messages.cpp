@@ -49,13 +49,19 @@ Value as_function(Value function, jinja::Arena& arena) {
   return arena.dict(fields);
 }
 
+// All of its content, or else the first part of that.
+Value first_text_of(Value message) {
+  const Value content = message.field("content");
+  return content.is(Kind::list) && content.is_true() ? content.items()[0].field("text") : content;
+}
+
 // Of the first message with each role that `is_checked`. One search for each role keeps the work linear.
 template <typename Predicate>
 std::string_view role_left_out(Value messages, std::string_view rendering, const Predicate& is_checked) {
   std::vector<std::string_view> found;
   for (const Value& message : messages.items()) {
     const std::string_view role = message.field("role").text();
-    const Value content = message.field("content");
+    const Value content = first_text_of(message);
     if (!is_checked(role) || !content.is(Kind::string) || std::ranges::count(found, role) > 0) {
       continue;
     }
@@ -112,6 +118,9 @@ class MessageMaker {
     const Value calls = unpacked(turn.field("tool_calls"), arena_);
     const Value content = turn.field("content");
     const bool has_calls = calls.is(Kind::list) && calls.is_true();
+    if (!has_calls && calls.is_true()) {
+      refuse("its message {} has \"tool_calls\" that are neither a list nor one written as JSON", number_);
+    }
     if (!has_calls && !content.is_given()) {
       refuse("its message {} has no \"content\"", number_);
     }

@@ -72,6 +72,21 @@ std::string recipe_of(const DocumentEncoding& encoding) {
                      encoding.labels.fingerprint());
 }
 
+// What decides a source's records, beside its format and its bytes.
+std::string reading_of(const Source& source) {
+  // Raise it with any change to the conversation that a record gives. Shards of documents then stay in use.
+  constexpr int kConversationsVersion = 2;
+  std::string reading = source.format == Format::plain_text ? "" : fingerprint_of(source.columns);
+  if (source.format == Format::table) {
+    const TableDialect& dialect = source.dialect;
+    reading += fmt::format(" {} {} {}", dialect.separator, dialect.pads_cells, dialect.header_line);
+  }
+  if (source.columns.take_template()) {
+    reading += fmt::format(" {}", kConversationsVersion);
+  }
+  return reading;
+}
+
 int64_t largest_id_of(const DocumentEncoding& encoding) {
   if (encoding.tokenizer == nullptr) {
     return std::numeric_limits<int32_t>::max();
@@ -159,8 +174,7 @@ class ShardMaker {
       if (static_cast<int64_t>(std::filesystem::file_size(source.path, ignored)) != source.bytes) {
         refuse_as_changed(source.path.string());
       }
-      const std::string column = source.format == Format::plain_text ? "" : fingerprint_of(source.columns);
-      key.add(fmt::format("{} {} {}\n", static_cast<int>(source.format), content.digest(), column));
+      key.add(fmt::format("{} {} {}\n", static_cast<int>(source.format), content.digest(), reading_of(source)));
     }
     return key.digest();
   }

@@ -155,9 +155,9 @@ std::string_view RecordContent::system() {
 std::string_view RecordContent::prompt() {
   required(columns_.first);
   std::string text(words(columns_.first));
-  if (columns_.shape == RecordShape::answer && columns_.first != "input") {
+  if (columns_.shape == RecordShape::answer) {
     for (const char* name : {"input", "context"}) {
-      const std::string_view more = words(name);
+      const std::string_view more = columns_.first != name ? words(name) : "";
       text += more.empty() || text.empty() ? "" : "\n\n";
       text += more;
     }

@@ -84,12 +84,17 @@ std::vector<SampledRow> sample_rows(std::string_view text, bool is_all, int64_t 
   return rows;
 }
 
+// To its last name. pandas gives the first column none, and that header must not lose to a row which is full.
+size_t width_of(const std::vector<std::string>& names) {
+  return names.rend() - std::find_if_not(names.rbegin(), names.rend(), is_blank_cell);
+}
+
 TableHeader as_header(std::span<const SampledRow> rows, size_t index, TableDialect dialect,
                       const ColumnChoice& choice) {
   const std::vector<std::string>& names = rows[index].row.cells;
   const std::span<const SampledRow> below = rows.subspan(index + 1);
   dialect.header_line = rows[index].line;
-  TableHeader header{.dialect = dialect, .title_rows = static_cast<int64_t>(index)};
+  TableHeader header{.dialect = dialect, .width = width_of(names), .title_rows = static_cast<int64_t>(index)};
   for (size_t column = 0; column < names.size(); ++column) {
     // A first row that is too long for the sample may well hold a list.
     const bool is_seen = !below.empty() && column < below[0].row.cells.size();
@@ -146,7 +151,7 @@ std::optional<TableHeader> find_header(std::string_view sample, bool is_all, cha
   }
 
   const auto merit = [](const TableHeader& header) {
-    return std::tuple(header.is_known, header.rows_agree, header.fields.size());
+    return std::tuple(header.is_known, header.rows_agree, header.width);
   };
   std::optional<TableHeader> best;
   for (const char separator : separators) {

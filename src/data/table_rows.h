@@ -27,6 +27,7 @@ bool parse_row(std::string_view text, bool is_all, const TableDialect& dialect, 
 struct TableHeader {
   TableDialect dialect;
   std::vector<RecordField> fields;
+  size_t width = 0;              // in cells, to the last that has a name
   bool is_known = false;         // its names fit a shape
   bool rows_agree = false;       // nearly all of those below have as many cells
   bool names_separator = false;  // in a first line such as "sep=;"

@@ -133,6 +133,17 @@ def test_a_table_without_quoting_keeps_its_quotes_and_commas(stoker, tmp_path):
         assert texts == [b'"Hi" she said', b"yes, no"]
 
 
+def test_a_row_is_not_taken_for_the_header_of_a_table_with_an_unnamed_index(stoker, tmp_path):
+    shown = show(stoker, write(tmp_path / "a.csv", ",text,kind\n0,a,image\n1,b,text\n2,c,sound\n"))
+    assert [bytes(example["ids"][:-1]) for example in shown] == [b"a", b"b", b"c"]
+
+
+def test_the_same_bytes_under_another_separator_have_a_shard_of_their_own(stoker, tmp_path):
+    content = "text\n" + "a\n" * 10 + '"b" c\n'
+    for name, documents in [("a.csv", 10), ("a.tsv", 11)]:
+        assert stoker.json("prepare", data=write(tmp_path / name, content), tokenizer="bytes")["documents"] == documents
+
+
 @pytest.mark.parametrize(
     ("name", "content", "warning"),
     [

@@ -72,6 +72,7 @@ SHAPES = {
     ),
     "Alpaca": ({"instruction": "Q", "input": "I", "output": "A", "text": "T"}, "user>Q\n\nI.assistant>«A.»"),
     "Alpaca, no input": ({"instruction": "Q", "input": float("nan"), "output": "A"}, "user>Q.assistant>«A.»"),
+    "context": ({"input": "Q", "context": "C", "output": "A"}, "user>Q\n\nC.assistant>«A.»"),
     "history": (
         {"instruction": "R", "output": "B", "history": [["Q", "A"]]},
         "user>Q.assistant>«A.»user>R.assistant>«B.»",
@@ -180,9 +181,10 @@ def test_an_odd_conversation_is_skipped_with_its_reason(stoker, tmp_path, odd, r
     assert "over 1%" in stoker.refusal("prepare", data=write_records(tmp_path / "b.jsonl", [good, odd] * 2), **settings)
 
 
-def test_a_lost_message_and_an_empty_question_are_skipped(stoker, tmp_path):
+@pytest.mark.parametrize("content", ["S", [{"type": "text", "text": "S"}]], ids=["string", "parts"])
+def test_a_lost_message_and_an_empty_question_are_skipped(stoker, tmp_path, content):
     template = write_template(tmp_path, TEMPLATE.replace("in messages", "in messages if m.role != 'sytsem'"))
-    talks = [{"messages": [SYSTEM | {"role": role}, *messages("Q", "A")]} for role in ["sytsem", "narrator"]]
+    talks = [{"messages": [{"role": role, "content": content}, *messages("Q", "A")]} for role in ["sytsem", "narrator"]]
     pairs = [{"question": question, "answer": "A"} for question in [" ", "Q"]]
     data = [write_records(tmp_path / "a.jsonl", talks), write_records(tmp_path / "b.jsonl", pairs)]
     assert [example["text"][:9] for example in show(stoker, data, chat_template=template)] == ["narrator>", "user>Q<|e"]
@@ -233,6 +235,8 @@ def test_prepare_reports_lengths_and_truncation(stoker, tmp_path):
     ("record", "words"),
     [
         ({"messages": [*messages("Q"), {"role": "assistant", "content": "A", "weight": 0.1}]}, "neither 0 nor 1"),
+        ({"messages": [*messages("Q"), {"role": "assistant", "content": "", "tool_calls": CALL}]}, "neither a list"),
+        ({"messages": [*messages("Q"), {"role": "assistant", "content": "", "tool_calls": str([CALL])}]}, "as JSON"),
         ({"prompt": "Q", "completion": "A", "label": False}, "rejected completion"),
         ({"messages": messages("Q", "A"), "chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs"),
     ],
@@ -242,8 +246,9 @@ def test_a_field_that_would_change_what_is_learned_is_not_passed_over(stoker, tm
     assert words in stoker.refusal("prepare", data=data, tokenizer="bytes", chat_template=write_template(tmp_path))
 
 
-def test_a_template_that_drops_the_system_message_is_reported(stoker, tmp_path):
-    data = write_records(tmp_path / "data.jsonl", [{"messages": [SYSTEM, *messages("Q", "A")]}])
+@pytest.mark.parametrize("content", ["S", [{"type": "text", "text": "S"}]], ids=["string", "parts"])
+def test_a_template_that_drops_the_system_message_is_reported(stoker, tmp_path, content):
+    data = write_records(tmp_path / "data.jsonl", [{"messages": [SYSTEM | {"content": content}, *messages("Q", "A")]}])
     template = write_template(tmp_path, TEMPLATE.replace("m in messages", "m in messages if m.role != 'system'"))
     stoker("prepare", data=data, tokenizer="bytes", chat_template=template)
     assert "leaves out the system message" in stoker.warnings[0]
