@@ -63,6 +63,10 @@ std::string printable(std::string_view text) {
     const auto byte = static_cast<unsigned char>(letter);
     if ((byte < 0x20 && letter != '\n' && letter != '\t') || byte == 0x7f) {
       shown += fmt::format("\\x{:02x}", byte);
+    } else if (byte >= 0x80 && byte < 0xa0 && shown.ends_with('\xc2')) {
+      // U+0080 to U+009F are controls too, and some terminals take U+009B for an escape and a bracket.
+      shown.pop_back();
+      shown += fmt::format("\\x{:02x}", byte);
     } else {
       shown += letter;
     }

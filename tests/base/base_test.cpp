@@ -110,6 +110,7 @@ TEST(Names, OffersTheNearest) {
 
 TEST(Console, TextCannotSteerATerminal) {
   EXPECT_EQ(printable("a\x1b[2J\r\n\té"), "a\\x1b[2J\\x0d\n\té");
+  EXPECT_EQ(printable("\u009b2J \u00a0\u00db"), "\\x9b2J \u00a0\u00db");
 }
 
 }  // namespace
