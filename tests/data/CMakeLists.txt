@@ -1,1 +1,2 @@
-stoker_test(data stoker_data)
+stoker_test(data stoker_data
+            UNSANITIZED PlainTextTest.TheLimitOnText* JsonLinesTest.TheLimitOnSize* CacheTest.AnEntryDamaged*)
