@@ -16,8 +16,11 @@
 // reached. A template has no way to reach a file, the environment or the clock, and limits.h bounds its work.
 //
 // Known differences from Python: classes of characters (`isdigit`, `islower`) follow Unicode's general categories
-// alone; `map` and its kin run at once, not as they are read; only `+` and `escape` heed the mark of `safe`; and a
-// few calls with arguments of the wrong type, which Python refuses, are let through.
+// alone; `map` and its kin run at once, not as they are read, and `in` or a loop uses up all that they give; only `+`
+// and `escape` heed the mark of `safe`; `int` and `float` read no underscores; a search for '' past the end of a
+// string finds it; a macro's default sees only the parameters before it; a loop or a macro sees a given variable that
+// the template sets only later, which Jinja hides; and a few calls with arguments of the wrong type, which Python
+// refuses, are let through.
 
 namespace stoker::jinja {
 
