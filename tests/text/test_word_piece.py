@@ -1,12 +1,11 @@
 """WordPiece against the `tokenizers` library, and BERT's vocab.txt and saved files against Transformers."""
 
 import json
-import os
 from pathlib import Path
 
 import huggingface_hub
 import pytest
-from tokenizer_reference import assert_same, assert_same_on_the_corpus, random_texts, show, write_lines
+from tokenizer_reference import WHOLE_CORPUS, assert_same, assert_same_on_the_corpus, random_texts, show, write_lines
 from tokenizers import AddedToken, Tokenizer, decoders, models, processors
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -168,6 +167,6 @@ def test_real_tokenizer_on_the_corpus(stoker, tmp_path, test_data, name):
     assert_same(shown, reference, texts)
     same_from_vocab_txt = show(stoker, folder / "vocab.txt", data, len(texts)) == shown
     assert same_from_vocab_txt
-    if os.environ.get("STOKER_TEST_WHOLE_CORPUS"):
+    if WHOLE_CORPUS:
         for source in (folder, folder / "vocab.txt"):
             assert_same_on_the_corpus(stoker, tmp_path, test_data, source, reference)

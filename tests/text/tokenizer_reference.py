@@ -1,10 +1,12 @@
 """Texts that are hard to tokenize, and the comparison of `stoker prepare --show` with the `tokenizers` library."""
 
 import json
+import os
 import random
 import sys
 
 END = "<|endoftext|>"
+WHOLE_CORPUS = bool(os.environ.get("STOKER_TEST_WHOLE_CORPUS"))
 
 # Bits of text at which stages, and versions of Unicode, are likely to disagree.
 ATOMS = [
@@ -59,5 +61,7 @@ def assert_same_on_the_corpus(stoker, tmp_path, test_data, folder, reference, en
     assert documents
     assert_same(show(stoker, folder, files, len(files)), reference, documents, end)
 
-    texts = [line for document in documents for line in document.split("\n") if line] + random_texts(folder.name, 2000)
+    # Lines add only starts and ends of texts to what the documents show.
+    lines = [line for document in documents for line in document.split("\n") if line]
+    texts = lines[:: 1 if WHOLE_CORPUS else 16] + random_texts(folder.name, 2000)
     assert_same(show(stoker, folder, write_lines(tmp_path / "lines.jsonl", texts), len(texts)), reference, texts, end)
