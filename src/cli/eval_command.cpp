@@ -12,6 +12,7 @@
 #include "cli/layout_choice.h"
 #include "cli/layout_report.h"
 #include "cli/layout_rules.h"
+#include "cli/model_settings.h"
 #include "cli/run_data.h"
 #include "cli/setting_values.h"
 #include "cli/task.h"

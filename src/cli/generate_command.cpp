@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/device.h"
 #include "cli/inputs.h"
+#include "cli/model_settings.h"
 #include "cli/setting_values.h"
 #include "data/messages.h"
 #include "io/json_object.h"

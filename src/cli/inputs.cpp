@@ -8,14 +8,13 @@
 #include "cli/chat_settings.h"
 #include "cli/device.h"
 #include "cli/lora_settings.h"
-#include "cli/run_folder.h"
+#include "cli/model_settings.h"
 #include "cli/task.h"
+#include "cli/tokenizer_settings.h"
 #include "data/class_names.h"
-#include "data/format.h"
 #include "data/labels.h"
 #include "io/hash.h"
 #include "io/hub.h"
-#include "models/presets.h"
 #include "train/parameters.h"
 #include "train/turns.h"
 
@@ -23,50 +22,6 @@ namespace stoker {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_built_in(const std::string& tokenizer) {
-  return tokenizer == "bytes" || tokenizer == "chars";
-}
-
-// A run's folder stands for the model that it made.
-std::string model_named(const std::string& name) {
-  const Path folder = name;
-  if (fs::exists(folder / "manifest.json") && !fs::exists(folder / "config.json")) {
-    refuse("{0} is a checkpoint. Make a model of it first: stoker export {0} --out FOLDER.", name);
-  }
-  const bool is_run = holds_run(folder);
-  if (is_run && !fs::exists(folder / "model")) {
-    refuse("the run in {0} has not finished. For its latest checkpoint: stoker export {0} --out FOLDER.", name);
-  }
-  return is_run ? (folder / "model").string() : name;
-}
-
-void warn_if_outdated(const Path& model) {
-  const Path run = model / "..";
-  std::error_code absent;
-  const bool is_its_result =
-      fs::equivalent(model, run / "model", absent) || fs::equivalent(model, run / "adapter", absent);
-  if (holds_run(run) && !fs::exists(run / "summary.json") && is_its_result) {
-    warn("this model is from an earlier end of its run, which has gone on since. `stoker export` gives the latest.");
-  }
-}
-
-std::string canonical_tokenizer(const std::string& name) {
-  if (is_built_in(to_lower(name))) {
-    return to_lower(name);
-  }
-  if (fs::exists(name)) {
-    return fs::absolute(name).lexically_normal().string();
-  }
-  if (!looks_like_hub_id(name) || name.ends_with(".json") || name.ends_with(".txt") ||
-      fs::exists(Path(name).parent_path())) {
-    refuse(
-        "the tokenizer \"{}\" does not exist. --tokenizer takes a folder, a tokenizer.json, BERT's vocab.txt, "
-        "a hub id such as openai-community/gpt2, bytes or chars.",
-        name);
-  }
-  return name;
-}
 
 std::vector<char32_t> characters_of(const Sources& sources, const DataOptions& options) {
   if (!needs_tokenizer(sources)) {
@@ -111,73 +66,17 @@ void remark_on_template(const Settings& settings, const Sources& sources, const 
   }
 }
 
-// Fresh weights have no meaning yet, so their vocabulary and end id can follow the tokenizer.
-void adopt_tokenizer(ModelSource& model, const Tokenizer& tokenizer, bool built_in) {
-  Architecture& architecture = model.architecture;
-  const int64_t configured = architecture.vocabulary();
-  const int64_t needed = tokenizer.vocabulary_size();
-  int64_t vocabulary = built_in ? std::max(needed, configured) : configured;
-  // Some presets have a few more rows than their own tokenizer has tokens.
-  if (find_preset(model.name) && (needed > configured || needed < configured - configured / 100)) {
-    vocabulary = needed;
-  }
-  if (vocabulary != configured) {
-    notice("the vocabulary is the tokenizer's {}, in place of the {} of {}.", vocabulary, configured, model.name);
-  }
-  // An encoder ends no text by itself.
-  const std::optional<int32_t> end_of_text =
-      architecture.is_encoder() ? std::nullopt : tokenizer.end_of_text(std::nullopt);
-  const bool guessed_wrong = !architecture.states_end_ids() && end_of_text != architecture.end_of_text();
-  if (vocabulary != configured || built_in || guessed_wrong) {
-    architecture = architecture.with_vocabulary(vocabulary, end_of_text);
-  }
-}
-
-// What is legal, but seldom meant.
-void warn_of_mismatch(const Architecture& architecture, const Tokenizer& tokenizer) {
-  const std::optional<int32_t> end = tokenizer.end_of_text(architecture.end_of_text());
-  if (end && end != tokenizer.end_of_text(std::nullopt) && !tokenizer.decode({&*end, 1}, true).empty()) {
-    warn("the config's `eos_token_id` is {}, which this tokenizer reads as the ordinary text \"{}\".", *end,
-         tokenizer.decode({&*end, 1}));
-  }
-  if (tokenizer.vocabulary_size() > architecture.vocabulary()) {
-    warn("the tokenizer has {} ids, and the model only {}.", tokenizer.vocabulary_size(), architecture.vocabulary());
-  }
-}
-
-// Trained weights only make sense with the ids that they were trained on.
-void check_against_own_tokenizer(const ModelSource& model, const Tokenizer& tokenizer, const std::string& name) {
-  if (model.tokenizer.empty() || model.tokenizer == name ||
-      load_tokenizer(model.tokenizer)->fingerprint() == tokenizer.fingerprint()) {
-    return;
-  }
-  if (name == "chars") {
-    refuse(
-        "--tokenizer chars would number the characters of this data differently from the tokenizer of {}. Leave "
-        "--tokenizer out to use the model's own.",
-        model.name);
-  }
-  warn("the tokenizer {} is not the one that {} comes with.", name, model.name);
-}
-
 }  // namespace
 
-void require_model(const Settings& settings) {
-  if (!settings.model) {
-    refuse("--model is missing. Give a preset such as gpt2-124m, a config.json, a Hugging Face folder or a hub id.");
-  }
-}
-
 Sources sources_of(const std::vector<std::string>& entries, const Settings& settings) {
-  try {
-    return find_sources(entries, column_choice_of(settings));
-  } catch (const UnknownColumns& error) {
-    const bool classifies =
-        settings.task
-            ? settings.task == name_of(Objective::classify)
-            : settings.label_column || (settings.model && architecture_of(settings).objective() == Objective::classify);
-    refuse("{}", classifies ? error.for_classifier.what() : error.what());
-  }
+  ColumnChoice choice = column_choice_of(settings);
+  choice.is_for_classifier = [&] {
+    if (settings.task) {
+      return settings.task == name_of(Objective::classify);
+    }
+    return settings.label_column || (settings.model && architecture_of(settings).objective() == Objective::classify);
+  };
+  return find_sources(entries, choice);
 }
 
 void refuse_weights(const Texts& entries, std::string_view what) {
@@ -202,8 +101,7 @@ Inputs::Inputs(const Settings& settings, Use use, Findings* findings) {
     validation = settings.val_data ? sources_of(*settings.val_data, settings) : Sources{};
   }
   tokenizer_name = settings.tokenizer ? canonical_tokenizer(*settings.tokenizer) : "";
-  Sources all = data;
-  all.insert(all.end(), validation.begin(), validation.end());
+  Sources all = all_sources();
   if (!all.empty()) {
     refuse_unused_columns(settings, all);
   }
@@ -218,7 +116,7 @@ Inputs::Inputs(const Settings& settings, Use use, Findings* findings) {
   settle_task(settings, use);
   if (objective != Objective::causal) {
     all.clear();  // none of them takes a template, whatever its other fields are
-    needed = use != Use::plan || needs_tokenizer(data) || needs_tokenizer(validation);
+    needed = use != Use::plan || needs_tokenizer(all_sources());
   }
   if (settings.adapter) {
     open_adapter(*settings.adapter);
@@ -265,12 +163,21 @@ Inputs::Inputs(const Settings& settings, Use use, Findings* findings) {
   }
 }
 
+Sources Inputs::all_sources() const {
+  Sources all = data;
+  all.insert(all.end(), validation.begin(), validation.end());
+  return all;
+}
+
 void Inputs::settle_task(const Settings& settings, Use use) {
   if (use == Use::generate && architecture().is_encoder()) {
     refuse("{} is an encoder, which cannot generate text. `stoker eval` scores it on --data.", model->name);
   }
-  objective = choose_objective(settings, model ? &architecture() : nullptr);
-  fit_sources(objective, settings, model ? &architecture() : nullptr, data, validation);
+  const Architecture* known = model ? &architecture() : nullptr;
+  objective = choose_objective(settings, known);
+  const std::string labels = objective == Objective::classify ? label_column_for(all_sources(), settings, known) : "";
+  fit_sources(objective, settings, labels, data);
+  fit_sources(objective, settings, labels, validation);
   if (objective == Objective::masked && !settings.task) {
     remark_on_labels(data);
   }
@@ -299,8 +206,7 @@ void Inputs::settle_head() {
     labels = architecture().labels();
   }
   if (objective == Objective::classify) {
-    Sources all = data;
-    all.insert(all.end(), validation.begin(), validation.end());
+    const Sources all = all_sources();
     check_class_names(all, labels);
     remark_on_ids(all, data_options);
   }
@@ -404,37 +310,6 @@ CheckedData Inputs::prepare_checked(const std::string& setting, const Sources& s
                                               has_new_labels_ ? LabelIds(data_options.labels).fingerprint() : ""));
   }
   return checked;
-}
-
-Architecture architecture_of(const Settings& settings) {
-  require_model(settings);
-  return resolve_model(model_named(*settings.model), HubParts::config).architecture;
-}
-
-void check_model_settings(const Architecture& architecture, const Settings& settings) {
-  if (settings.seq_len) {
-    check_length(architecture, *settings.seq_len, "--seq-len");
-  }
-  if ((settings.aux_loss_coef || settings.expert_capacity) && !architecture.experts()) {
-    refuse("--{} has no effect, since this model has no experts.",
-           settings.aux_loss_coef ? "aux-loss-coef" : "expert-capacity");
-  }
-  if (settings.recompute_blocks.value_or(0) > architecture.layers()) {
-    refuse("--recompute-blocks is {}, but the model has {} blocks.", *settings.recompute_blocks, architecture.layers());
-  }
-}
-
-void check_length(const Architecture& architecture, int64_t length, std::string_view what) {
-  const int64_t context = architecture.context_length();
-  if (length > context && architecture.learned_positions()) {
-    refuse("{} needs {} positions, but the model has learned only {}. Make it shorter.", what, length, context);
-  }
-  if (length > context) {
-    warn("{} needs {} positions, past the model's context of {}.", what, length, context);
-  } else if (length > architecture.trained_length().value_or(context)) {
-    warn("{} needs {} positions, but the model has been trained on only {}.", what, length,
-         *architecture.trained_length());
-  }
 }
 
 }  // namespace stoker

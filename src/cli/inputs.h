@@ -56,6 +56,7 @@ struct Inputs {
   Framing framing;  // for an encoder, if there is a tokenizer
 
  private:
+  Sources all_sources() const;
   void open_adapter(const Path& folder);
   void open_tokenizer(const Settings& settings, const Sources& sources, bool renders);
   void settle_task(const Settings& settings, Use use);
@@ -69,15 +70,5 @@ struct Inputs {
 Sources sources_of(const std::vector<std::string>& entries, const Settings& settings);
 // `what` scores every sequence once, so a weight would have no effect.
 void refuse_weights(const Texts& entries, std::string_view what);
-
-void require_model(const Settings& settings);
-
-// Of the `model` setting, from its config alone.
-Architecture architecture_of(const Settings& settings);
-
-// Refuses a length past the positions that a model has learned, and warns of one past what it has seen.
-void check_length(const Architecture& architecture, int64_t length, std::string_view what);
-// Holds the `seq-len` and the `recompute-blocks` that are given against the model.
-void check_model_settings(const Architecture& architecture, const Settings& settings);
 
 }  // namespace stoker

@@ -11,7 +11,7 @@
 #include "base/portable.h"
 #include "cli/defaults.h"
 #include "cli/device.h"
-#include "cli/inputs.h"
+#include "cli/model_settings.h"
 #include "cli/nearest_layouts.h"
 #include "cli/resume.h"
 #include "cli/run_folder.h"

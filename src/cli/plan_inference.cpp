@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cli/inputs.h"
+#include "cli/model_settings.h"
 #include "cli/plan_machine.h"
 #include "cli/plan_subject.h"
 #include "cli/setting_values.h"

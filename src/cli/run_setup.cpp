@@ -12,6 +12,7 @@
 #include "cli/device.h"
 #include "cli/layout_choice.h"
 #include "cli/lora_settings.h"
+#include "cli/model_settings.h"
 #include "cli/resume.h"
 #include "cli/run_file.h"
 #include "cli/setting_values.h"

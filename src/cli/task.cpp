@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/names.h"
+#include "cli/tokenizer_settings.h"
 #include "data/labels.h"
 #include "models/config.h"
 #include "models/label_column.h"
@@ -13,7 +14,7 @@ namespace stoker {
 namespace {
 
 void refuse_for_encoder(const Settings& settings, Objective objective) {
-  if (const std::string name = to_lower(settings.tokenizer.value_or("")); name == "bytes" || name == "chars") {
+  if (const std::string name = to_lower(settings.tokenizer.value_or("")); is_built_in(name)) {
     refuse("--tokenizer {} has no [CLS] and [SEP], which --task {} needs. Leave it out, or give one of BERT's.", name,
            name_of(objective));
   }
@@ -29,31 +30,6 @@ void refuse_for_encoder(const Settings& settings, Objective objective) {
                                        {"chat-template", settings.chat_template.has_value()}}) {
     if (is_given) {
       refuse("--{} has no effect with --task {}, which reads no conversations.", flag, name_of(objective));
-    }
-  }
-}
-
-std::string label_column_for(const Sources& sources, const Settings& settings, const Architecture* architecture) {
-  if (settings.label_column) {
-    return *settings.label_column;
-  }
-  const std::optional<std::string> trained = architecture != nullptr ? label_column_of(*architecture) : std::nullopt;
-  std::string column = choose_label_column(sources, trained);
-  if (trained && !sources.empty() && !is_same_name(column, *trained)) {
-    notice("the model learned the field \"{}\", which not all of the data has, so \"{}\" is read.", *trained, column);
-  }
-  return column;
-}
-
-void fit_each(Objective objective, const Settings& settings, const std::string& label_column, Sources& sources) {
-  for (Source& source : sources) {
-    if (objective == Objective::classify) {
-      read_as_labelled(source, settings.text_column, label_column);
-    } else if (objective == Objective::masked && source.columns.are_examples()) {
-      refuse(
-          "--task masked takes documents, and {} holds examples, by its field \"{}\". Name a field of text with "
-          "--text-column.",
-          source.path.string(), source.columns.first);
     }
   }
 }
@@ -82,16 +58,29 @@ Objective choose_objective(const Settings& settings, const Architecture* archite
   return objective;
 }
 
-void fit_sources(Objective objective, const Settings& settings, const Architecture* architecture, Sources& data,
-                 Sources& validation) {
-  std::string label_column;
-  if (objective == Objective::classify) {
-    Sources all = data;
-    all.insert(all.end(), validation.begin(), validation.end());
-    label_column = label_column_for(all, settings, architecture);
+std::string label_column_for(const Sources& sources, const Settings& settings, const Architecture* architecture) {
+  if (settings.label_column) {
+    return *settings.label_column;
   }
-  fit_each(objective, settings, label_column, data);
-  fit_each(objective, settings, label_column, validation);
+  const std::optional<std::string> trained = architecture != nullptr ? label_column_of(*architecture) : std::nullopt;
+  std::string column = choose_label_column(sources, trained);
+  if (trained && !sources.empty() && !is_same_name(column, *trained)) {
+    notice("the model learned the field \"{}\", which not all of the data has, so \"{}\" is read.", *trained, column);
+  }
+  return column;
+}
+
+void fit_sources(Objective objective, const Settings& settings, const std::string& label_column, Sources& sources) {
+  for (Source& source : sources) {
+    if (objective == Objective::classify) {
+      read_as_labelled(source, settings.text_column, label_column);
+    } else if (objective == Objective::masked && source.columns.are_examples()) {
+      refuse(
+          "--task masked takes documents, and {} holds examples, by its field \"{}\". Name a field of text with "
+          "--text-column.",
+          source.path.string(), source.columns.first);
+    }
+  }
 }
 
 void remark_on_labels(const Sources& sources) {

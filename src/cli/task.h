@@ -18,9 +18,10 @@ namespace stoker {
 // model cannot do, and settings that the task cannot take. `architecture` is null if there is no model.
 Objective choose_objective(const Settings& settings, const Architecture* architecture);
 
-// Has the sources read as the task needs them, and refuses those that it cannot use. `architecture` may be null.
-void fit_sources(Objective objective, const Settings& settings, const Architecture* architecture, Sources& data,
-                 Sources& validation);
+// The field in which all of these sources have a classifier's labels. `architecture` may be null.
+std::string label_column_for(const Sources& sources, const Settings& settings, const Architecture* architecture);
+// Has the sources read as the task needs them, and refuses those that it cannot use.
+void fit_sources(Objective objective, const Settings& settings, const std::string& label_column, Sources& sources);
 // For a task that was not given, where the data suggests another.
 void remark_on_labels(const Sources& sources);
 

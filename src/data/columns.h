@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -40,6 +41,8 @@ struct ColumnChoice {
   std::optional<std::string> messages;
   std::optional<std::string> prompt;
   std::optional<std::string> completion;
+  // Picks the advice on a table that fits no shape. It is asked only then, since a model may have to be fetched.
+  std::function<bool()> is_for_classifier;
 
   // The shapes that the flags stand for, in order of preference. Refuses a prompt or a completion without the other.
   std::vector<Columns> candidates() const;

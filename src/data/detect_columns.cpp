@@ -52,12 +52,13 @@ void detect_columns(Source& source, const ColumnChoice& choice) {
     source.fields = open_parquet(source.path, {})->fields();
   }
   const std::optional<Columns> columns = choose_columns(source.fields, choice);
+  if (!columns && choice.is_for_classifier && choice.is_for_classifier()) {
+    refuse("{} has no column \"{}\". {}", source.path.string(), choice.text.value_or("text"),
+           advise_on_labels(source.fields));
+  }
   if (!columns) {
-    throw UnknownColumns(
-        fmt::format("{} has no columns that {}. {}", source.path.string(),
-                    named.empty() ? "Stoker knows" : "the flags name", advise_on_fields(source.fields)),
-        fmt::format("{} has no column \"{}\". {}", source.path.string(), choice.text.value_or("text"),
-                    advise_on_labels(source.fields)));
+    refuse("{} has no columns that {}. {}", source.path.string(), named.empty() ? "Stoker knows" : "the flags name",
+           advise_on_fields(source.fields));
   }
   source.columns = *columns;
 }
