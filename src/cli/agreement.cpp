@@ -8,14 +8,6 @@
 
 namespace stoker {
 
-void on_first_rank(Job& job, const std::function<void()>& work) {
-  job.together([&] {
-    if (job.leads()) {
-      work();
-    }
-  });
-}
-
 void check_same_lines(Job& job, const std::string& lines) {
   std::istringstream firsts(job.broadcast(lines));
   job.together([&] {

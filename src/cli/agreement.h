@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "runtime/job.h"
@@ -9,9 +8,6 @@
 // hang, or train something that nobody asked for.
 
 namespace stoker {
-
-// Runs `work` on rank 0. The other ranks wait for it, and learn of its failure.
-void on_first_rank(Job& job, const std::function<void()>& work);
 
 // Refuses a rank whose lines are not those of rank 0, and names the first that differs.
 void check_same_lines(Job& job, const std::string& lines);

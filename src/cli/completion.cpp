@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "cli/commands.h"
 #include "cli/setting_table.h"
+#include "cli/shell_quoting.h"
 #include "models/presets.h"
 #include "plan/catalogue.h"
 
@@ -232,14 +233,6 @@ else
 fi
 )";
 
-std::string zsh_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char letter : text) {
-    quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  }
-  return quoted + "'";
-}
-
 std::string zsh_action(const Offers& values) {
   constexpr std::string_view kActions[] = {" ", "_files", "_files -/"};
   const std::string_view paths = kActions[static_cast<int>(values.paths)];
@@ -254,8 +247,8 @@ std::string zsh_flags(const std::vector<Flag>& flags, std::string_view rule) {
   std::string text;
   for (const Flag& flag : flags) {
     const std::string value = flag.values ? fmt::format(":{}:{}", flag.name, zsh_action(*flag.values)) : "";
-    text += " \\\n      " + zsh_quoted(fmt::format("{}--{}{}[{}]{}", rule, flag.name, flag.values ? "=" : "",
-                                                   escaped(flag.help, "[]\\"), value));
+    text += " \\\n      " + shell_quoted(fmt::format("{}--{}{}[{}]{}", rule, flag.name, flag.values ? "=" : "",
+                                                     escaped(flag.help, "[]\\"), value));
   }
   return text;
 }
@@ -264,7 +257,7 @@ std::string zsh_script() {
   std::string names;
   std::string cases;
   for (const Command& command : commands()) {
-    names += "\n    " + zsh_quoted(fmt::format("{}:{}", command.name, first_sentence(command.summary)));
+    names += "\n    " + shell_quoted(fmt::format("{}:{}", command.name, first_sentence(command.summary)));
     const Paths paths = loose_paths(command);
     const std::string loose = paths == Paths::none ? "" : fmt::format(" '*:path:{}'", zsh_action({{}, paths}));
     cases += fmt::format("    {}) _arguments{}{} ;;\n", command.name, zsh_flags(flags_of(command), "*"), loose);

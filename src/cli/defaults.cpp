@@ -187,9 +187,6 @@ void check_combination(const Settings& settings) {
   if (settings.recompute_blocks && settings.recompute.value_or("none") == "none") {
     refuse("--recompute-blocks needs --recompute selective or full.");
   }
-  if (settings.quantize_base.value_or("none") != "none" && settings.lora_rank.value_or(0) == 0 && !settings.adapter) {
-    refuse("--quantize-base freezes the model, and so needs --lora-rank to have something to train.");
-  }
   if (settings.expert_capacity && settings.ep == 1) {
     refuse("--expert-capacity has no effect without --ep.");
   }

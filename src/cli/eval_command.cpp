@@ -137,7 +137,7 @@ int eval_command(const Request& request) {
                     BatchOptions{shape.length, *settings.batch_size, *settings.micro_batch, false, 0, EpochEnd::pad,
                                  share_of_batches(fitted.program.mesh), shape.examples, inputs.framing});
   });
-  on_first_rank(job, [&] {
+  on_leader(job, [&] {
     if (inputs.objective == Objective::classify) {
       notice("the labels are those of the field \"{}\".", inputs.data.front().columns.second);
     }
@@ -151,7 +151,7 @@ int eval_command(const Request& request) {
   cache.keep();
 
   const Evaluation result = evaluate(runner, *batches);
-  on_first_rank(job, [&] { print_evaluation(result, settings); });
+  on_leader(job, [&] { print_evaluation(result, settings); });
   return 0;
 }
 

@@ -66,7 +66,7 @@ Exportable from_checkpoint(const Checkpoint& checkpoint, const Settings& setting
                     checkpoint.progress().step,
                     {checkpoint.run().base_signature, static_cast<uint64_t>(recorded.seed.value_or(0))}};
   if (recorded.adapter && holds_adapter(*recorded.adapter)) {
-    run.base_record.seed = StoredAdapter(*recorded.adapter).base_record().value_or(run.base_record).seed;
+    run.base_record.seed = StoredAdapter(*recorded.adapter).base_seed(run.base_record.seed);
   }
   if (*settings.merge && run.architecture.tuning().rank == 0) {
     refuse("--merge folds an adapter in, but this run trained all weights. Leave it out.");

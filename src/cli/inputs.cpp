@@ -284,7 +284,7 @@ ParameterReader Inputs::weights(uint64_t seed, int threads, bool resumes) const 
 }
 
 uint64_t Inputs::base_seed(uint64_t seed) const {
-  return adapter && adapter->base_record() ? adapter->base_record()->seed : seed;
+  return adapter ? adapter->base_seed(seed) : seed;
 }
 
 std::string Inputs::fingerprint(Findings* findings) const {

@@ -44,8 +44,6 @@ void limit_to_this_machine(const Settings& settings, LayoutFacts& facts) {
 // All that the settings, the model's config and the record of an earlier run can tell.
 void check_early(const Settings& given, unsigned command, bool launched) {
   Settings settings = with_defaults(given);
-  // A quantized base needs no adapter to be scored, and a resumed run may have its rank from the record.
-  settings.quantize_base.reset();
   check_combination(settings);
   LayoutFacts facts = {.launched = launched};
   if (const std::optional<RunRecord> run = command == kTrain ? peek_run(checkpoints_in(out_of(given))) : std::nullopt) {

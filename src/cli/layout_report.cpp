@@ -8,7 +8,7 @@
 #include "base/console.h"
 #include "base/portable.h"
 #include "compile/layouts.h"
-#include "report/axes_json.h"
+#include "report/axes.h"
 
 namespace stoker {
 namespace {
@@ -65,18 +65,10 @@ void notice_bubble(const Settings& settings, const Layout& layout) {
 }  // namespace
 
 std::string describe(const Layout& layout) {
-  std::vector<std::string> axes;
-  for (const auto& [name, size] :
-       {std::pair{"dp", layout.dp}, {"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}}) {
-    if (size > 1) {
-      axes.push_back(fmt::format("{} {}", name, size));
-    }
+  if (layout.ranks() == 1) {
+    return axes_text(layout);
   }
-  if (axes.empty()) {
-    return "1 rank";
-  }
-  std::string text = fmt::format("{} ranks: {}", layout.ranks(), fmt::join(axes, " x "));
-  text += layout.ep > 1 ? fmt::format(", ep {}", layout.ep) : "";
+  std::string text = fmt::format("{} ranks: {}", layout.ranks(), axes_text(layout));
   text += layout.virtual_stages > 1 ? fmt::format(", virtual-stages {}", layout.virtual_stages) : "";
   text += layout.tp > 1 ? fmt::format(", {}sequence-parallel", layout.sequence_parallel ? "" : "not ") : "";
   return text + (layout.zero > 0 ? fmt::format(", zero {}", layout.zero) : "");

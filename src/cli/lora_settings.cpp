@@ -89,6 +89,12 @@ void adopt_files_of(const StoredAdapter& adapter, ModelSource& base) {
   }
 }
 
+void require_something_to_train(const Settings& settings) {
+  if (settings.quantize_base.value_or("none") != "none" && settings.lora_rank.value_or(0) == 0 && !settings.adapter) {
+    refuse("--quantize-base freezes the model, and so needs --lora-rank to have something to train.");
+  }
+}
+
 Tuning tuning_of(const Settings& settings, const Architecture& base, const StoredAdapter* adapter) {
   Tuning tuning = {.rank = settings.lora_rank.value_or(0), .base = code_of(settings)};
   if (tuning.rank == 0 && adapter == nullptr) {

@@ -13,6 +13,9 @@ void settle_adapter(Settings& settings);
 // Its tokenizer and generation config go before the base's, unless another program saved them without a template.
 void adopt_files_of(const StoredAdapter& adapter, ModelSource& base);
 
+// Refuses a quantized base without an adapter, which can only be scored.
+void require_something_to_train(const Settings& settings);
+
 // What the settings ask of this model. With an adapter, they must not ask for anything that it is not.
 Tuning tuning_of(const Settings& settings, const Architecture& base, const StoredAdapter* adapter);
 

@@ -1,6 +1,6 @@
+#include <csignal>
 #include <cstdlib>
 
-#include <csignal>
 #include "backends/ranks.h"
 #include "base/mute.h"
 #include "cli/arguments.h"

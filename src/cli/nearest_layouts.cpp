@@ -7,6 +7,7 @@
 
 #include "base/portable.h"
 #include "cli/setting_values.h"
+#include "plan/divisors.h"
 
 namespace stoker {
 namespace {
@@ -14,20 +15,6 @@ namespace {
 constexpr size_t kMostSuggestions = 3;
 constexpr double kDistanceOfMending = 0.25;
 constexpr double kDistanceOfLastResort = 1000;
-
-// Rising.
-std::vector<int64_t> divisors_of(int64_t number) {
-  std::vector<int64_t> divisors;
-  for (int64_t divisor = 1; divisor * divisor <= number; ++divisor) {
-    if (number % divisor == 0) {
-      divisors.push_back(divisor);
-      divisors.push_back(number / divisor);
-    }
-  }
-  std::ranges::sort(divisors);
-  divisors.erase(std::unique(divisors.begin(), divisors.end()), divisors.end());
-  return divisors;
-}
 
 int64_t model_ranks(const Settings& settings) {
   return *settings.tp * *settings.pp * *settings.cp;

@@ -9,6 +9,7 @@
 #include "cli/defaults.h"
 #include "cli/device.h"
 #include "cli/layout_rules.h"
+#include "cli/lora_settings.h"
 #include "cli/model_settings.h"
 #include "cli/plan_emit.h"
 #include "cli/plan_inference.h"
@@ -260,6 +261,7 @@ int plan_command(const Request& request) {
     require_model(settings);
   }
   check_combination(settings);
+  require_something_to_train(settings);
   check_outputs(settings, request.source);
   const Catalogue catalogue = catalogue_for(settings);
   const std::optional<Card> card = settings.gpu ? std::optional(catalogue.find(*settings.gpu)) : std::nullopt;

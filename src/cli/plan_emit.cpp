@@ -6,6 +6,8 @@
 #include "base/portable.h"
 #include "cli/run_file.h"
 #include "cli/run_folder.h"
+#include "cli/shell_quoting.h"
+#include "cli/step_options.h"
 #include "data/sources.h"
 #include "models/ladder.h"
 #include "text/utf8.h"
@@ -15,35 +17,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string for_shell(const std::string& word) {
+std::string for_shell(const std::string& path) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||
            std::string_view("/._-+").find(static_cast<char>(letter)) != std::string_view::npos;
   };
-  if (std::ranges::all_of(word, is_plain)) {
-    return word.starts_with("-") ? "./" + word : word;
-  }
-  std::string quoted = word.starts_with("-") ? "'./" : "'";
-  for (const char letter : word) {
-    quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  }
-  return quoted + "'";
+  const std::string word = path.starts_with("-") ? "./" + path : path;
+  return std::ranges::all_of(word, is_plain) ? word : shell_quoted(word);
 }
 
 void settle_choices(const Planned& planned, Settings& settings) {
   const Plan& plan = planned.plan();
   const Layout& layout = plan.layout();
-  const Recompute& recompute = plan.choice.recompute;
   if (!settings.has_length() && !planned.workload.steps_of_epochs) {
     settings.tokens = planned.workload.tokens;
   }
   settings.seq_len = planned.workload.options.shape.length;
   settings.batch_size = plan.arrangement.batch_size;
-  settings.micro_batch = plan.choice.micro_batch;
   settings.precision = name_of(planned.workload.options.precision);
-  settings.recompute = name_of(recompute.kind);
-  settings.recompute_blocks = recompute.blocks == Recompute::kAllBlocks ? Count() : recompute.blocks;
-  settings.offload = name_of(plan.choice.offload);
+  record_choice(plan.choice, settings);
   settings.ranks = layout.ranks();
   settings.tp = layout.tp;
   settings.pp = layout.pp;

@@ -10,6 +10,7 @@
 #include "cli/inputs.h"
 #include "cli/step_options.h"
 #include "models/ladder.h"
+#include "train/checkpoint.h"
 
 namespace stoker {
 namespace {
@@ -18,15 +19,9 @@ std::optional<int> narrowed(const Count& count) {
   return count ? std::optional(static_cast<int>(*count)) : std::nullopt;
 }
 
-// Weights and both moments in fp32, whatever the run keeps them in. Muon has no second moment.
+// It does not depend on the layout, so no program need be compiled for it.
 int64_t checkpoint_bytes(const Architecture& architecture, bool uses_muon) {
-  Program rules;
-  rules.uses_muon = uses_muon;
-  int64_t elements = 0;
-  for (const ParameterSpec& parameter : architecture.build({}).trained_parameters()) {
-    elements += (rules.is_under_muon(parameter) ? 2 : 3) * parameter.elements();
-  }
-  return elements * size_of(DType::f32);
+  return state_bytes_of({.model_parameters = architecture.build({}).trained_parameters(), .uses_muon = uses_muon});
 }
 
 std::string origin_of_length(const Subject& subject, const Settings& given, const Settings& derived) {

@@ -67,6 +67,7 @@ RunSetup::RunSetup(const Settings& given, const Settings& typed, Job& ranks)
   const DeviceInfo device = agreed_device(*backend);
   const int threads = thread_count(settings, job);
   take_turns(job, findings, [&] {
+    require_something_to_train(settings);
     initial_weights = inputs.weights(*settings.seed, threads, folder.checkpoint().has_value());
     check_apart(folder.path(), settings.data);
     check_apart(folder.path(), settings.val_data);
@@ -224,11 +225,7 @@ void RunSetup::settle_program(const Settings& insisted) {
         "--pp or --tp may be faster.",
         layout.zero);
   }
-  const Recompute& recompute = fitted.choice.recompute;
-  settings.micro_batch = fitted.choice.micro_batch;
-  settings.recompute = name_of(recompute.kind);
-  settings.recompute_blocks = recompute.blocks == Recompute::kAllBlocks ? Count() : recompute.blocks;
-  settings.offload = name_of(fitted.choice.offload);
+  record_choice(fitted.choice, settings);
   settings.zero = settings.zero.value_or(layout.zero);
   settings.sequence_parallel = layout.sequence_parallel;
 }

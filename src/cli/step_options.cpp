@@ -28,4 +28,11 @@ FitGoal fit_goal_of(const Settings& settings, const Settings& fixed, const AdamW
           .may_offload = !fixed.offload};
 }
 
+void record_choice(const FitChoice& choice, Settings& settings) {
+  settings.micro_batch = choice.micro_batch;
+  settings.recompute = name_of(choice.recompute.kind);
+  settings.recompute_blocks = choice.recompute.blocks == Recompute::kAllBlocks ? Count() : choice.recompute.blocks;
+  settings.offload = name_of(choice.offload);
+}
+
 }  // namespace stoker

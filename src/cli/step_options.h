@@ -14,4 +14,7 @@ void add_optimizer_and_savings(CompileOptions& options, const Architecture& arch
 
 FitGoal fit_goal_of(const Settings& settings, const Settings& fixed, const AdamWSettings& optimizer);
 
+// Sets what fitting has chosen, but for `zero`, which belongs to the layout.
+void record_choice(const FitChoice& choice, Settings& settings);
+
 }  // namespace stoker

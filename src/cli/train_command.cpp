@@ -18,6 +18,7 @@
 #include "train/loop.h"
 #include "train/parameters.h"
 #include "train/stop_request.h"
+#include "train/turns.h"
 
 namespace stoker {
 namespace {
@@ -154,7 +155,7 @@ int finish(RunSetup& run, const MemoryUse& memory, Runner& runner, RunLog* log) 
                   .generation_config = run.record.generation_config,
                   .base_model = run.inputs.model->name,
                   .base_record = {run.record.base_signature, run.inputs.base_seed(*run.settings.seed)}});
-  on_first_rank(run.job, [&] {
+  on_leader(run.job, [&] {
     log->flush();
     write_file(run.folder.summary(), summary_of(run, memory));
     write_report(run.folder);
@@ -170,16 +171,16 @@ int train_command(const Request& request) {
   const Settings given = settings_on_job(request, kTrain);
   RunSetup run(given, request.own_file ? request.flags : given, job);
   if (*run.settings.profile && has_all_steps(run)) {
-    on_first_rank(job, [] { warn("--profile has nothing to time, since this run has taken all its steps."); });
+    on_leader(job, [] { warn("--profile has nothing to time, since this run has taken all its steps."); });
   }
   if (*run.settings.print_program) {
-    on_first_rank(job, [&] { print_result(to_string(run.fitted.program)); });
+    on_leader(job, [&] { print_result(to_string(run.fitted.program)); });
     return 0;
   }
   if (is_finished(run)) {
     notice("this run is finished already. A greater {} extends it.",
            run.settings.epochs ? "--epochs" : "--steps or --tokens");
-    on_first_rank(job, [&] {
+    on_leader(job, [&] {
       if (report_is_behind(run.folder)) {
         write_report(run.folder);
       }
@@ -189,7 +190,7 @@ int train_command(const Request& request) {
   }
   const RunForecast forecast(run);
   RunSamples samples(run, forecast.device.speeds.memory);
-  on_first_rank(job, [&] {
+  on_leader(job, [&] {
     announce(run, forecast.memory);
     check_disk(save_target_of(run), {run.settings.save_every}, disk_use_of(run, forecast));
   });
@@ -207,7 +208,7 @@ int train_command(const Request& request) {
 
   // All input has been accepted. Only from here on does anything change in the run's folder.
   std::unique_ptr<RunLog> log;
-  on_first_rank(job, [&] {
+  on_leader(job, [&] {
     run.folder.begin(run.record.settings);
     log = std::make_unique<RunLog>(run.folder.path(), progress_of(run).step);
   });
@@ -225,7 +226,7 @@ int train_command(const Request& request) {
     watch.note_stop(0, error.what());
     throw;
   }
-  on_first_rank(job, [&] { print_outcome(run); });
+  on_leader(job, [&] { print_outcome(run); });
   return signal != 0 ? 128 + signal : 0;
 }
 

@@ -27,11 +27,11 @@ std::vector<LinearModule> modules_of(const Node& node, const Part& part, const W
   return modules;
 }
 
-bool is_picked_by(const LinearModule& module, const std::string& target) {
-  return target == "all-linear" ? module.is_in_block() : ("." + module.name).ends_with("." + target);
-}
-
 }  // namespace
+
+bool LinearModule::is_picked_by(const std::string& target) const {
+  return target == "all-linear" ? is_in_block() : ("." + name).ends_with("." + target);
+}
 
 std::vector<LinearModule> linear_modules(const Model& model, const WeightNames& names) {
   std::vector<LinearModule> all;
@@ -81,7 +81,7 @@ std::set<std::string> pick_modules(const std::vector<LinearModule>& modules, con
   }
   std::set<std::string> picked;
   for (const std::string& target : targets) {
-    if (std::ranges::none_of(modules, [&](const LinearModule& module) { return is_picked_by(module, target); })) {
+    if (std::ranges::none_of(modules, [&](const LinearModule& module) { return module.is_picked_by(target); })) {
       refuse(
           "--lora-targets names \"{}\", which is no linear layer of this model{}. It has {}; all-linear takes those of "
           "the blocks.",
@@ -89,7 +89,7 @@ std::set<std::string> pick_modules(const std::vector<LinearModule>& modules, con
           list_names(targets_for(modules, all), "and"));
     }
     for (const LinearModule& module : modules) {
-      if (is_picked_by(module, target)) {
+      if (module.is_picked_by(target)) {
         picked.insert(module.name);
       }
     }
@@ -106,7 +106,7 @@ std::vector<std::string> targets_for(const std::vector<LinearModule>& modules, c
     const std::string name = "." + module.name;
     size_t dot = name.rfind('.');
     const auto is_taken_wrongly = [&](const LinearModule& other) {
-      return is_picked_by(other, name.substr(dot + 1)) && !picked.contains(other.name);
+      return other.is_picked_by(name.substr(dot + 1)) && !picked.contains(other.name);
     };
     while (dot > 0 && std::ranges::any_of(modules, is_taken_wrongly)) {
       dot = name.rfind('.', dot - 1);

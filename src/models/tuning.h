@@ -32,6 +32,8 @@ struct LinearModule {
   bool transposed = false;
 
   bool is_in_block() const { return layer.starts_with("blocks."); }
+  // As PEFT picks: by the whole name or by its last parts. "all-linear" picks those of the blocks.
+  bool is_picked_by(const std::string& target) const;
 };
 
 // In the order of the model, each once.
@@ -40,8 +42,7 @@ std::vector<LinearModule> linear_modules(const Model& model, const WeightNames& 
 // Marks the model's parameters. The compiler does the rest.
 void apply_tuning(Model& model, const Tuning& tuning, const WeightNames& names);
 
-// The modules that these names pick, as PEFT does: by the whole name or by its last parts. "all-linear" picks those of
-// the blocks. A name that picks none is refused.
+// The modules that these names pick. A name that picks none is refused.
 std::set<std::string> pick_modules(const std::vector<LinearModule>& modules, const std::vector<std::string>& targets,
                                    bool has_experts);
 // The shortest names that pick just these.

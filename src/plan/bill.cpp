@@ -30,7 +30,7 @@ Bill::Bill(const Workload& workload, const Machine& machine, const Arrangement& 
   const int gpus = arrangement.layout.ranks();
   const double between_failures = rates.failure_seconds / gpus;
   storage_rate = rates.storage_rate_for(static_cast<int>(ceil_div(gpus, machine.gpus_per_node)));
-  one_save_seconds = static_cast<double>(workload.checkpoint_bytes) / storage_rate;
+  const double one_save_seconds = static_cast<double>(workload.checkpoint_bytes) / storage_rate;
   const double interval =
       machine.is_here() ? seconds_between_saves(one_save_seconds) : best_interval(one_save_seconds, between_failures);
   save_every = workload.save_every.value_or(std::llround(std::ceil(interval / step_seconds)));

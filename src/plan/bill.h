@@ -15,7 +15,6 @@ struct Bill {
   int64_t steps = 0;
   int64_t save_every = 0;  // in steps
   double storage_rate = 0;
-  double one_save_seconds = 0;
   double training_seconds = 0;
   double saving_seconds = 0;
   double failure_seconds = 0;  // of restarts, and of work that is done again

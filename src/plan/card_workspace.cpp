@@ -24,11 +24,6 @@ bool is_grouped(const Op& op) {
          op.name() == GroupedWeightGradient::kName;
 }
 
-const AttentionSpec& spec_of(const Op& op) {
-  const auto* forward = op_cast<Attention>(op);
-  return forward != nullptr ? forward->spec : static_cast<const AttentionBackward&>(op).spec;
-}
-
 // The sizes of a call of attention, as the CUDA back end describes it to cuDNN.
 struct CudnnCall {
   static constexpr int64_t kTile = 128;
@@ -103,6 +98,11 @@ int64_t attention_workspace(const Op& op, const Signature& signature, int capabi
 
 bool is_attention(const Op& op) {
   return op.name() == Attention::kName || op.name() == AttentionBackward::kName;
+}
+
+const AttentionSpec& spec_of(const Op& op) {
+  const auto* forward = op_cast<Attention>(op);
+  return forward != nullptr ? forward->spec : static_cast<const AttentionBackward&>(op).spec;
 }
 
 bool cublas_serves(const Op& product, const Signature& signature) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/attention.h"
 #include "runtime/backend.h"
 
 // What the CUDA back end would do with an op on a card that is not here.
@@ -7,6 +8,8 @@
 namespace stoker {
 
 bool is_attention(const Op& op);
+// Of such an op.
+const AttentionSpec& spec_of(const Op& op);
 
 // If not, the op takes a kernel of our own, without tensor cores.
 bool cublas_serves(const Op& product, const Signature& signature);

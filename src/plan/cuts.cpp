@@ -6,6 +6,7 @@
 
 #include "compile/layouts.h"
 #include "ops/experts.h"
+#include "plan/divisors.h"
 
 namespace stoker {
 namespace {
@@ -29,19 +30,6 @@ std::vector<int> sizes_of(std::optional<int> fixed, int most, const Predicate& i
     }
   }
   return sizes;
-}
-
-std::vector<int64_t> divisors_of(int64_t number) {
-  std::vector<int64_t> divisors;
-  for (int64_t small = 1; small * small <= number; ++small) {
-    if (number % small == 0) {
-      divisors.push_back(small);
-      divisors.push_back(number / small);
-    }
-  }
-  std::ranges::sort(divisors);
-  divisors.erase(std::unique(divisors.begin(), divisors.end()), divisors.end());
-  return divisors;
 }
 
 // Each cut again for each number of ranks that its experts can be dealt out among.

@@ -94,8 +94,11 @@ Plan price_with(const Workload& workload, const Machine& machine, const Arrangem
   }
   plan.step = time_step(programs, firsts, compiler.micro_batches(), machine.speeds);
   plan.seconds = plan.step.breakdown.total();
-  plan.seconds_as_train_runs =
-      time_step(programs, firsts, compiler.micro_batches(), machine.speeds.as_train_runs()).breakdown.total();
+  plan.seconds_as_train_runs = plan.seconds;
+  if (machine.speeds.is_well_tuned()) {
+    plan.seconds_as_train_runs =
+        time_step(programs, firsts, compiler.micro_batches(), machine.speeds.as_train_runs()).breakdown.total();
+  }
   plan.bill = Bill(workload, machine, arrangement, plan.seconds);
   return plan;
 }

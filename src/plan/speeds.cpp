@@ -37,24 +37,22 @@ double attention_overhead(const Op& op, double rate) {
   // The softmax takes as long for each score whatever the head's size, and has not become faster with the tensor
   // cores. So it is worth one more feature of each head for every so many FLOP/s: 62 on an H100.
   constexpr double kRatePerFeature = 80e9;
-  const auto* forward = op_cast<Attention>(op);
-  const AttentionSpec& spec = forward != nullptr ? forward->spec : static_cast<const AttentionBackward&>(op).spec;
+  const AttentionSpec& spec = spec_of(op);
   const double keys = spec.attended * spec.pairs_before(spec.length) / static_cast<double>(spec.length);
   // Tiles that the diagonal or an example's border cuts are computed whole.
   const double masked_tiles = spec.causal || spec.attended < 1 ? 1 + kTile / keys : 1;
   const double softmax = 1 + rate / kRatePerFeature / static_cast<double>(spec.heads.size);
   // The backward pass computes the scores again: five products for the four that are counted.
-  return masked_tiles * softmax * (forward != nullptr ? 1 : 1.25);
+  return masked_tiles * softmax * (op.name() == Attention::kName ? 1 : 1.25);
 }
 
 // Of the same attention on sequences that are each one example.
 double unpacked_seconds(const Speeds& speeds, const Op& op, Signature signature) {
-  const auto* forward = op_cast<Attention>(op);
-  AttentionSpec spec = forward != nullptr ? forward->spec : static_cast<const AttentionBackward&>(op).spec;
+  AttentionSpec spec = spec_of(op);
   spec.attended = 1;
   signature.inputs.back() = {};
-  return forward != nullptr ? speeds.op_seconds(Attention(spec), signature)
-                            : speeds.op_seconds(AttentionBackward(spec), signature);
+  return op.name() == Attention::kName ? speeds.op_seconds(Attention(spec), signature)
+                                       : speeds.op_seconds(AttentionBackward(spec), signature);
 }
 
 // Null unless the op is a grouped product.

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "report/axes_json.h"
+#include "report/axes.h"
 #include "report/plan_output.h"
 
 namespace stoker {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/units.h"
+#include "report/axes.h"
 #include "report/figures.h"
 
 namespace stoker {
@@ -18,22 +19,10 @@ std::string count_text(int64_t count) {
   return format_count(static_cast<double>(count));
 }
 
-std::string axes_of(const Layout& layout) {
-  std::vector<std::string> axes;
-  for (const auto& [name, size] :
-       {std::pair{"dp", layout.dp}, {"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}}) {
-    if (size > 1) {
-      axes.push_back(fmt::format("{} {}", name, size));
-    }
-  }
-  const std::string experts = layout.ep > 1 ? fmt::format(", ep {}", layout.ep) : "";
-  return axes.empty() ? "1 rank" : fmt::format("{}{}", fmt::join(axes, " x "), experts);
-}
-
 std::string layout_in_full(const Plan& plan) {
   const Layout& layout = plan.layout();
   const Recompute& recompute = plan.choice.recompute;
-  std::string text = axes_of(layout);
+  std::string text = axes_text(layout);
   text += layout.virtual_stages > 1 ? fmt::format(", virtual-stages {}", layout.virtual_stages) : "";
   text += layout.tp > 1 && !layout.sequence_parallel ? ", no-sequence-parallel" : "";
   text += layout.replicas() > 1 ? fmt::format(", zero {}", layout.zero) : "";
@@ -44,7 +33,7 @@ std::string layout_in_full(const Plan& plan) {
 
 std::string layout_in_brief(const Plan& plan) {
   const Layout& layout = plan.layout();
-  std::string text = axes_of(layout);
+  std::string text = axes_text(layout);
   text += layout.zero > 1 ? fmt::format(", zero {}", layout.zero) : "";
   text += plan.choice.recompute.kind != RecomputeKind::none ? ", recompute" : "";
   return text + (plan.choice.offload != Offload{} ? ", offload" : "");

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "report/log_fields.h"
 #include "report/run_curve.h"
-#include "report/run_log.h"
 
 // What a run's monitor.jsonl comes to. Runs that have none leave all of it unknown.
 //

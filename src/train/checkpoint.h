@@ -87,9 +87,10 @@ Path checkpoint_of_step(const Path& checkpoints, int64_t step);
 // The folders step-N, newest first.
 std::map<int64_t, Path, std::greater<>> list_checkpoints(const Path& checkpoints);
 
-// The parts of a checkpoint; see CheckpointWriter. Its tensors take so many bytes.
+// Of a checkpoint's tensors, which are in fp32 whatever the run keeps them in. Muon has no second moments.
 int64_t state_bytes_of(const Program& program);
-// Collective.
+
+// The parts of a checkpoint; see CheckpointWriter. The first is collective.
 WrittenFiles write_checkpoint_state(const Path& folder, Runner& runner);
 void write_tokenizer_and_manifest(const Path& folder, const Progress& progress, const RunRecord& run,
                                   std::map<std::string, std::string> checksums, const Tokenizer* tokenizer);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "train/turns.h"
 
 namespace stoker {
 namespace {
@@ -49,10 +50,9 @@ DeterministicFit fit_deterministic(Backend& backend, CompileOptions options, con
     return slow_op.empty() ? backend.workspace_bytes(op, signature) : 0;
   };
   Fitted fitted = try_to_fit(options, goal, target, backend.job());
-  for (const std::string& obstacle : backend.job().all_gather(obstacle_in(fitted, slow_op, target.room))) {
-    if (!obstacle.empty()) {
-      return {.obstacle = obstacle};
-    }
+  if (std::string obstacle = first_of_ranks(backend.job(), obstacle_in(fitted, slow_op, target.room));
+      !obstacle.empty()) {
+    return {.obstacle = std::move(obstacle)};
   }
   return {.fitted = std::move(fitted)};
 }

@@ -14,6 +14,7 @@ namespace stoker {
 namespace {
 
 constexpr int kLongestSkipStreak = 10;
+constexpr double kSecondsBetweenLooks = 10;
 
 bool is_multiple(int64_t step, int64_t every) {
   return every > 0 && step % every == 0;
@@ -97,7 +98,7 @@ class Loop {
 
   // Unless a save is under way, this is the one time in a step that the ranks' hosts speak to each other.
   Agreement agree(const Saver& saver, int signal) {
-    const bool looks = progress_.step == first_step_ || since_look_.seconds() >= options_.seconds_between_looks;
+    const bool looks = progress_.step == first_step_ || since_look_.seconds() >= kSecondsBetweenLooks;
     int64_t news = saver.clock_is_due() ? kSaveByClock : (looks ? kLook : 0);
     news = job_.maximum(signal != 0 ? kSignalled + signal : news);
     if (news >= kLook) {

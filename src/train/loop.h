@@ -19,8 +19,7 @@ struct LoopOptions {
   AdamWSettings optimizer;
   uint64_t seed = 0;
   int64_t eval_every = 0;  // 0: only after the last step
-  double seconds_between_looks = 10;
-  double peak_flops = 0;  // of all ranks; 0 if it is not known
+  double peak_flops = 0;   // of all ranks; 0 if it is not known
   bool scales_loss = false;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <optional>
-
 #include <vector>
+
 #include "io/files.h"
 
 namespace stoker {

@@ -1,6 +1,7 @@
 #include "train/saver.h"
 
 #include <cmath>
+
 #include "base/console.h"
 #include "base/error.h"
 #include "base/units.h"

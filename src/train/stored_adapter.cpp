@@ -195,7 +195,7 @@ Tuning StoredAdapter::tuning_for(const Architecture& base) const {
   const SafetensorsReader file(folder_ / kAdapterWeightsFile);
   Tuning tuning = {rank_, alpha_};
   for (const LinearModule& module : base.linear_modules()) {
-    const auto is_target = [&](const std::string& target) { return ("." + module.name).ends_with("." + target); };
+    const auto is_target = [&](const std::string& target) { return module.is_picked_by(target); };
     // Among layers with experts, only some have a dense MLP.
     const auto has_factor = [&](int layer) {
       return file.find(fmt::format("{}{}.lora_A.weight", kPrefix, name_in_layer(module.name, layer))) != nullptr;

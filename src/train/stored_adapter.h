@@ -37,6 +37,8 @@ class StoredAdapter {
   const std::string& base_model() const { return base_model_; }
   // If Stoker trained it.
   const std::optional<BaseRecord>& base_record() const { return base_record_; }
+  // That of the fresh weights that it was trained on, if it has a record of its base.
+  uint64_t base_seed(uint64_t otherwise) const { return base_record_ ? base_record_->seed : otherwise; }
   bool was_trained_on_another(const Architecture& architecture, const ParameterReader& base) const;
   // The modules are those that its tensors are for. A tensor that the model has no place for is refused.
   Tuning tuning_for(const Architecture& base) const;

@@ -1,4 +1,5 @@
 #include "train/turns.h"
+
 #include <algorithm>
 
 namespace stoker {

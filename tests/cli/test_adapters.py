@@ -124,7 +124,8 @@ def test_merging_needs_the_very_base(stoker, tuning, tmp_path):
     ids=str,
 )
 def test_settings_that_cannot_take_effect_are_refused(stoker, tmp_path, settings, words):
-    assert words in stoker.refusal("train", **small_run(tmp_path, **settings))
+    for command in ("train", "plan"):
+        assert words in stoker.refusal(command, **small_run(tmp_path, **settings))
 
 
 @pytest.mark.parametrize("is_trained", [True, False])

@@ -1,4 +1,4 @@
-#include "report/run_log.h"
+#include "report/log_fields.h"
 
 #include <simdjson.h>
 
