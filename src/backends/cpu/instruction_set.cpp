@@ -2,7 +2,7 @@
 
 #include <hwy/targets.h>
 
-#include "backends/cpu/onednn_product.h"
+#include "backends/cpu/amx.h"
 
 namespace stoker::cpu {
 namespace {
@@ -18,7 +18,7 @@ std::string vector_instructions() {
 }  // namespace
 
 std::string instruction_set() {
-  return vector_instructions() + (has_amx() ? " and AMX" : "");
+  return vector_instructions() + (amx::is_usable() ? " and AMX" : "");
 }
 
 }  // namespace stoker::cpu
