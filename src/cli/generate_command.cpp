@@ -53,7 +53,8 @@ TokenIds encode_chat(const Settings& settings, const Inputs& inputs) {
   return ids;
 }
 
-TokenIds encode_prompt(const Settings& settings, const Inputs& inputs, std::optional<int32_t> end_of_text) {
+TokenIds encode_prompt(const Settings& settings, const Inputs& inputs) {
+  const std::optional<int32_t> end_of_text = inputs.tokenizer->end_of_text(inputs.architecture().end_of_text());
   TokenIds ids =
       *settings.chat ? encode_chat(settings, inputs) : inputs.tokenizer->encode(settings.prompt.value_or(""));
   if (ids.empty() && !end_of_text) {
@@ -92,23 +93,16 @@ int generate_command(const Request& request) {
   check_prompt(settings);
   const std::unique_ptr<Backend> backend = open_device(settings);
   const Inputs inputs(settings, Inputs::Use::generate);
-  const std::optional<int32_t> end_of_text = inputs.tokenizer->end_of_text(inputs.architecture().end_of_text());
   std::string prompt_text = *settings.chat ? "" : settings.prompt.value_or("");
-  const TokenIds prompt = encode_prompt(settings, inputs, end_of_text);
+  const TokenIds prompt = encode_prompt(settings, inputs);
 
-  GenerateOptions options = {
+  const GenerateOptions options = {
       .precision = choose_precision(settings, backend->info()),
       .max_tokens = choose_max_tokens(settings, inputs.architecture(), std::ssize(prompt)),
-      .stop_ids = inputs.model->stop_ids(),
+      .stop_ids = inputs.stop_ids(),
       .sampling = {*settings.temperature, *settings.top_k, *settings.top_p, static_cast<uint64_t>(*settings.seed)},
       .memory_limit = settings.memory_limit,
   };
-  if (options.stop_ids.empty() && end_of_text) {
-    options.stop_ids.push_back(*end_of_text);
-  }
-  if (inputs.chat) {
-    std::ranges::copy(inputs.chat->end_of_turn_ids(*inputs.tokenizer), std::back_inserter(options.stop_ids));
-  }
   if (!inputs.model->weights) {
     warn("{} has fresh weights, so the text is noise.", inputs.model->name);
   }

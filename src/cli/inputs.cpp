@@ -287,6 +287,17 @@ uint64_t Inputs::base_seed(uint64_t seed) const {
   return adapter ? adapter->base_seed(seed) : seed;
 }
 
+TokenIds Inputs::stop_ids() const {
+  TokenIds ids = model->stop_ids();
+  if (const std::optional<int32_t> end = tokenizer->end_of_text(architecture().end_of_text()); ids.empty() && end) {
+    ids.push_back(*end);
+  }
+  if (chat) {
+    std::ranges::copy(chat->end_of_turn_ids(*tokenizer), std::back_inserter(ids));
+  }
+  return ids;
+}
+
 std::string Inputs::fingerprint(Findings* findings) const {
   if (findings != nullptr) {
     findings->agree("--adapter", adapter ? adapter->fingerprint() : "");

@@ -35,6 +35,8 @@ struct Inputs {
   ParameterReader weights(uint64_t seed, int threads, bool resumes = false) const;
   // That of a fresh base: the one that the adapter was trained with, or else `seed`.
   uint64_t base_seed(uint64_t seed) const;
+  // Where the model stops writing: at its own end ids or else the tokenizer's, and at the end of a chat's turn.
+  TokenIds stop_ids() const;
   // Of the model. An adapter only starts a run, and is just held against that of rank 0.
   std::string fingerprint(Findings* findings) const;
   // Tokenizes what the cache lacks, and checks the ids against the model's vocabulary.

@@ -63,16 +63,12 @@ std::string RunSamples::prepare() {
     Batch batch;
     run_.validation_batches().value_or(run_.training_batches()).fill(1, batch);
     const std::vector<int32_t> prompt = prompt_from(batch, *settings.seq_len);
-    GenerateOptions generation = {
+    const GenerateOptions generation = {
         .precision = precision,
         .max_tokens =
             std::min(settings.sample_tokens.value_or(kDefaultTokens), *settings.seq_len - std::ssize(prompt) + 1),
-        .stop_ids = run_.inputs.model->stop_ids(),
+        .stop_ids = run_.inputs.stop_ids(),
         .sampling = {.temperature = kTemperature, .top_k = kTopTokens, .seed = static_cast<uint64_t>(*settings.seed)}};
-    if (run_.inputs.chat) {
-      std::ranges::copy(run_.inputs.chat->end_of_turn_ids(*run_.inputs.tokenizer),
-                        std::back_inserter(generation.stop_ids));
-    }
     sampler_ = Sampler::lodged_in(run_.fitted.program, options, prompt, generation);
   });
   return run_.job.leads() && !sampler_ ? "the memory of this run's activations is too small to write in" : "";

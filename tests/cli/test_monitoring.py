@@ -79,6 +79,20 @@ def test_a_sample_is_what_the_exported_model_writes(stoker, tmp_path, changes):
     assert sample["text"] == stoker.json("generate", **source, prompt=sample["prompt"], **settings)["text"]
 
 
+def test_a_sample_stops_at_the_tokenizers_end_if_the_config_has_none(stoker, tmp_path):
+    run = small_run(tmp_path, steps=1)
+    stoker("train", **run)
+    base = run["out"] / "model"
+    write_config(base / "config.json", eos_token_id=None)
+    (base / "generation_config.json").unlink()
+    data = tmp_path / "records.jsonl"
+    data.write_text('{"text": "hot and dry"}\n' * 40)
+    changes = {"model": base, "tokenizer": None, "data": data, "shuffle": False, "seq_len": 32, "steps": 400}
+    stoker("train", **run | changes | {"out": tmp_path / "endless"})
+    [sample] = monitored(tmp_path / "endless", "sample")
+    assert (sample["prompt"], sample["text"]) == ("hot and ", "dry")
+
+
 def test_a_sample_answers_the_prompt_of_an_example(stoker, tmp_path, device):
     data = tmp_path / "pairs.jsonl"
     data.write_text('{"prompt": "two and two: ", "completion": "four"}\n' * 20)
