@@ -96,7 +96,8 @@ std::string help_of(const CLI::App& app) {
 
 std::vector<std::string> words_of(const Setting& setting, const CLI::Option& option) {
   const std::vector<std::string>& words = option.results();
-  if (words.back().starts_with("--") && &setting != find_setting("prompt")) {
+  const bool is_prose = setting.field == Field(&Settings::prompt) || setting.field == Field(&Settings::system);
+  if (words.back().starts_with("--") && !is_prose) {
     refuse("--{} needs a value, but {} follows it.", setting.name, words.back());
   }
   if (!std::holds_alternative<Texts Settings::*>(setting.field)) {

@@ -54,8 +54,8 @@ def test_a_model_keeps_the_template_that_was_used_and_ends_at_its_marker(stoker,
 
 def test_chat_prompts_are_the_templates_text(stoker, run):
     model = {"model": run["model"], "tokenizer": "bytes", "max_tokens": 9, "temperature": 1, "top_k": 3}
-    chat = stoker.json("generate", **model, chat=True, chat_template=run["chat_template"], system="S", prompt="Q")
-    assert chat == stoker.json("generate", **model, prompt=f"system>S{END}\nuser>Q{END}\nassistant>")
+    chat = stoker.json("generate", **model, chat=True, chat_template=run["chat_template"], system="--S", prompt="Q")
+    assert chat == stoker.json("generate", **model, prompt=f"system>--S{END}\nuser>Q{END}\nassistant>")
     assert "has none. Give --chat-template" in stoker.refusal("generate", **model, chat=True, prompt="Q")
     assert "without --chat" in stoker.refusal("generate", **model, system="S", prompt="Q")
 
