@@ -95,10 +95,10 @@ struct Rank {
 
 class Launcher {
  public:
-  Launcher(const Command& command, const Settings& settings)
-      : count_(static_cast<size_t>(*settings.ranks)),
-        timeout_(*with_defaults(settings).timeout),
-        listener_(std::in_place, pack_settings(settings)),
+  Launcher(const Command& command, const Request& request)
+      : count_(static_cast<size_t>(*request.settings.ranks)),
+        timeout_(*with_defaults(request.settings).timeout),
+        listener_(std::in_place, pack_request(request)),
         mpirun_(start_mpirun(static_cast<int>(count_), {command.name}, listener_->variable(), log_.get())) {}
 
   int run() {
@@ -324,9 +324,9 @@ class Launcher {
 
 }  // namespace
 
-int launch_ranks(const Command& command, const Settings& settings) {
+int launch_ranks(const Command& command, const Request& request) {
   open_closed_streams();
-  return Launcher(command, settings).run();
+  return Launcher(command, request).run();
 }
 
 }  // namespace stoker

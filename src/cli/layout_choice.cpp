@@ -85,10 +85,8 @@ Settings for_its_layout(const Request& request, int64_t ranks) {
 
 }  // namespace
 
-Settings check_before_launch(const Request& request, const Command& command) {
-  Settings settings = for_its_layout(request, request.settings.ranks.value_or(1));
-  check_early(settings, command.bit, false);
-  return settings;
+void check_before_launch(const Request& request, const Command& command) {
+  check_early(for_its_layout(request, request.settings.ranks.value_or(1)), command.bit, false);
 }
 
 Settings settings_on_job(const Request& request, unsigned command) {

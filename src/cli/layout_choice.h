@@ -7,8 +7,8 @@
 namespace stoker {
 
 // For the process that is about to start `ranks` others: refuses a layout that cannot work, as far as that can be known
-// without the weights and without tokenizing. The ranks check again, and all that is left. Returns their settings.
-Settings check_before_launch(const Request& request, const Command& command);
+// without the weights and without tokenizing. The ranks check again, and all that is left.
+void check_before_launch(const Request& request, const Command& command);
 
 // The settings as given, with the ranks of the request's job, once they have passed the same checks. All ranks call it.
 Settings settings_on_job(const Request& request, unsigned command);

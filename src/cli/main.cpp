@@ -24,9 +24,9 @@ int run(const std::vector<std::string>& words) {
     return 0;
   }
   if (!task && invocation.command->bit != kPlan && invocation.request.settings.ranks.value_or(1) > 1) {
-    const Settings settings = check_before_launch(invocation.request, *invocation.command);
+    check_before_launch(invocation.request, *invocation.command);
     ::unsetenv(kAloneVariable);  // which the ranks would inherit
-    return launch_ranks(*invocation.command, settings);
+    return launch_ranks(*invocation.command, invocation.request);
   }
   return invocation.command->run(invocation.request);
 }

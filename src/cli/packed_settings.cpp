@@ -79,4 +79,21 @@ Settings unpack_settings(std::string_view bytes) {
   return settings;
 }
 
+std::string pack_request(const Request& request) {
+  std::vector<std::string> parts = {pack_settings(request.settings), pack_settings(request.flags)};
+  if (request.own_file) {
+    parts.push_back(pack_settings(*request.own_file));
+  }
+  std::string bytes;
+  put(bytes, parts);
+  return bytes;
+}
+
+Request unpack_request(std::string_view bytes) {
+  std::vector<std::string> parts;
+  take(bytes, parts);
+  return {unpack_settings(parts.at(0)), unpack_settings(parts.at(1)),
+          parts.size() > 2 ? std::optional(unpack_settings(parts[2])) : std::nullopt};
+}
+
 }  // namespace stoker

@@ -111,7 +111,7 @@ int run_as_rank(const Task& task, const std::vector<std::string>& words) {
   Invocation invocation = {.command = command};
   try {
     if (launcher) {
-      invocation.request.settings = unpack_settings(launcher->settings());
+      invocation.request = unpack_request(launcher->settings());
     } else {
       invocation = parse_arguments(words);
     }

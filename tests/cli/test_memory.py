@@ -110,7 +110,9 @@ def test_a_kind_of_recompute_without_a_count_means_all_blocks_on_resume_too(stok
     stoker("train", copy, recompute="none", steps=1, out=tmp_path / "other")
 
 
-def test_the_choices_in_a_runs_own_file_give_way_to_less_memory(stoker, long_run):
+@pytest.mark.parametrize("layout", [{}, {"ranks": 2, "pp": 2}], ids=["alone", "pipeline"])
+def test_the_choices_in_a_runs_own_file_give_way_to_less_memory(stoker, long_run, layout):
+    long_run |= layout
     limit = least_limit(stoker, long_run)
     file = long_run["out"] / "run.toml"
     stoker("train", **long_run)
