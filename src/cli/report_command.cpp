@@ -40,6 +40,11 @@ int report_command(const Request& request) {
   for (const std::string& flaw : write_run_report({request.runs.begin(), request.runs.end()}, page)) {
     warn("{}", flaw);
   }
+  if (!settings.out && request.runs.size() > 1) {
+    const Path alone = page.parent_path() / "report-alone.html";
+    write_run_report({request.runs.front()}, alone);
+    notice("the first run's own page is now {}. With --out, a comparison takes no run's place.", alone.string());
+  }
   print_result(*settings.json ? JsonObject().string("report", page.string()).text() + "\n"
                               : fmt::format("The report is in {}\n", printable(page.string())));
   return 0;

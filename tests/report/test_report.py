@@ -155,7 +155,10 @@ def test_a_run_is_running_only_while_its_folder_is_locked(report, tmp_path):
 def test_runs_are_overlaid_and_only_their_differences_listed(stoker, report, tmp_path):
     first = write_run(tmp_path / "a" / "run", [step_line(n, loss=10 - n) for n in range(1, 6)], lr=0.1)
     second = write_run(tmp_path / "b" / "run", [step_line(n, loss=8 - n / 2) for n in range(1, 11)], lr=0.2)
-    stoker("report", first, second, first)
+    stoker("report", first)
+    own = (first / "report.html").read_text()
+    assert "report-alone.html" in stoker("report", first, second, first).stderr
+    assert (first / "report-alone.html").read_text() == own
     page = Page(first / "report.html")
     assert not (second / "report.html").exists()
     assert page.rows["setting"] == ["a/run", "b/run"]
