@@ -42,12 +42,21 @@ def test_a_resume_at_and_inside_epoch_two_gives_the_same_bits(stoker, tmp_path, 
         assert (curve(stoker, run["out"]), weights(run["out"])) == unbroken
 
 
+LONG_ENOUGH_TO_STOP = {"steps": 1500, "dropout": 0.1, "save_every": 200}
+
+
+@pytest.fixture(scope="module")
+def never_stopped(shared_stoker, tmp_path_factory):
+    run = small_run(tmp_path_factory.mktemp("unbroken"), **LONG_ENOUGH_TO_STOP)
+    shared_stoker("train", **run)
+    return curve(shared_stoker, run["out"]), weights(run["out"])
+
+
 @pytest.mark.parametrize(
     "stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda stop: stop.name
 )
-def test_a_signal_loses_nothing(stoker, tmp_path, stop):
-    run = small_run(tmp_path, steps=1500, dropout=0.1, save_every=200)
-    stoker("train", **run | {"out": tmp_path / "unbroken"})
+def test_a_signal_loses_nothing(stoker, tmp_path, never_stopped, stop):
+    run = small_run(tmp_path, **LONG_ENOUGH_TO_STOP)
     process = start(stoker, run, after_lines=210)
     process.send_signal(stop)
     process.communicate()
@@ -55,8 +64,7 @@ def test_a_signal_loses_nothing(stoker, tmp_path, stop):
     if stop != signal.SIGKILL:
         assert (run["out"] / "checkpoints" / f"step-{len(stoker.metrics(run['out']))}").is_dir()
     stoker("train", **run)
-    assert curve(stoker, run["out"]) == curve(stoker, tmp_path / "unbroken")
-    assert weights(run["out"]) == weights(tmp_path / "unbroken")
+    assert (curve(stoker, run["out"]), weights(run["out"])) == never_stopped
 
 
 def test_two_runs_cannot_share_a_folder(stoker, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 import tomllib
 from pathlib import Path
@@ -91,6 +92,13 @@ def test_the_micro_batch_changes_only_rounding(stoker, tmp_path, device):
     assert curves[1] == pytest.approx(curves[0], rel=2e-5)
 
 
+@pytest.fixture(scope="module")
+def plain_weights(shared_stoker, tmp_path_factory):
+    run = small_run(tmp_path_factory.mktemp("plain"))
+    shared_stoker("train", **run)
+    return weights(run["out"])
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -109,10 +117,9 @@ def test_the_micro_batch_changes_only_rounding(stoker, tmp_path, device):
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_a_setting_takes_effect(stoker, tmp_path, change):
-    stoker("train", **small_run(tmp_path, out=tmp_path / "plain"))
+def test_a_setting_takes_effect(stoker, tmp_path, plain_weights, change):
     stoker("train", **small_run(tmp_path, **change))
-    assert weights(tmp_path / "run") != weights(tmp_path / "plain")
+    assert weights(tmp_path / "run") != plain_weights
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "linear", "constant", "wsd"])
@@ -154,7 +161,16 @@ def test_a_run_that_diverges_fails_and_exports_nothing(stoker, tmp_path):
     assert left == [".lock", "metrics.jsonl", "monitor.jsonl", "report.html", "run.toml", "tensorboard"]
 
 
+def loss_of_the_recipe(stoker, out, test_data, **changes):
+    run = {"data": test_data / "corpus" / "tinyshakespeare.txt", "eval_every": 0, "out": out}
+    return stoker.json("train", ROOT / "examples" / "shakespeare.toml", **run, **changes)["val_loss"]
+
+
+def test_a_tenth_of_the_shakespeare_recipe_beats_pairs_of_letters(stoker, tmp_path, test_data):
+    """Counting which letter follows which in the training text gives a validation loss of 2.482."""
+    assert loss_of_the_recipe(stoker, tmp_path, test_data, steps=200, threads=1) < 2.48
+
+
+@pytest.mark.skipif(not os.environ.get("STOKER_TEST_WHOLE_RECIPE"), reason="STOKER_TEST_WHOLE_RECIPE is not set")
 def test_the_shakespeare_recipe_reaches_its_published_loss(stoker, tmp_path, test_data):
-    text = test_data / "corpus" / "tinyshakespeare.txt"
-    summary = stoker.json("train", ROOT / "examples" / "shakespeare.toml", data=text, eval_every=0, out=tmp_path)
-    assert summary["val_loss"] <= 1.92
+    assert loss_of_the_recipe(stoker, tmp_path, test_data) <= 1.92
