@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "models/config.h"
-#include "models/family.h"
+#include "models/plain_transformer.h"
 #include "ops/activation.h"
 #include "ops/add.h"
 #include "ops/attention.h"
@@ -16,17 +15,8 @@
 namespace stoker {
 namespace {
 
-struct Bert {
-  int64_t vocabulary = 0;
-  int64_t positions = 0;
+struct Bert : PlainTransformer {
   int64_t types = 0;
-  int64_t hidden = 0;
-  int64_t ffn = 0;
-  int layers = 0;
-  Heads heads;
-  ActivationKind activation{};
-  float norm_eps = 0;
-  float deviation = 0;
   int32_t padding_id = kNoId;
   int64_t labels = 0;  // 0 if it predicts masked tokens
 };
@@ -140,11 +130,7 @@ Family read_bert(Config& config) {
   c.hidden = config.integer("hidden_size", 768, 1, kMaxHidden);
   c.ffn = config.integer("intermediate_size", 3072, 1, kMaxFeedForward);
   c.layers = static_cast<int>(config.integer("num_hidden_layers", 12, 1, kMaxLayers));
-  const int64_t heads = config.integer("num_attention_heads", 12, 1, kMaxHeads);
-  if (c.hidden % heads != 0) {
-    config.reject("num_attention_heads", "is {}, which does not divide the `hidden_size` of {}", heads, c.hidden);
-  }
-  c.heads = {heads, heads, c.hidden / heads};
+  c.heads = read_equal_heads(config, "num_attention_heads", c.hidden, "hidden_size");
   c.activation = config.activation("hidden_act", "gelu");
   c.norm_eps = static_cast<float>(config.number("layer_norm_eps", 1e-12, kMinNormEps, 1));
   c.deviation = static_cast<float>(config.number("initializer_range", 0.02, 0, 1));
@@ -159,7 +145,7 @@ Family read_bert(Config& config) {
       objective == Objective::classify ? read_labels(config) : std::vector<std::string>();
   c.labels = std::ssize(labels);
 
-  return {.sizes = {c.vocabulary, c.hidden, c.layers, c.positions, /*learned_positions=*/true},
+  return {.sizes = c.sizes(),
           .names = weight_names(c),
           .build = [c](const Shape& shape) { return build(c, shape); },
           .objective = objective,

@@ -66,8 +66,8 @@ Family read_gpt2(Config& config);
 Family read_llama(Config& config);
 Family read_mistral(Config& config);
 Family read_mixtral(Config& config);
-Family read_qwen3_moe(Config& config);
 Family read_qwen2(Config& config);
 Family read_qwen3(Config& config);
+Family read_qwen3_moe(Config& config);
 
 }  // namespace stoker

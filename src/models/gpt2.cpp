@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "models/config.h"
-#include "models/family.h"
+#include "models/plain_transformer.h"
 #include "ops/activation.h"
 #include "ops/add.h"
 #include "ops/attention.h"
@@ -16,16 +15,7 @@
 namespace stoker {
 namespace {
 
-struct Gpt2 {
-  int64_t vocabulary = 0;
-  int64_t positions = 0;
-  int64_t hidden = 0;
-  int64_t ffn = 0;
-  int layers = 0;
-  Heads heads;
-  ActivationKind activation{};
-  float norm_eps = 0;
-  float deviation = 0;
+struct Gpt2 : PlainTransformer {
   float score_scale = 1;
   bool scale_by_depth = false;  // the scores of layer i, from 1, are also divided by i
   bool tied = true;
@@ -93,11 +83,7 @@ Family read_gpt2(Config& config) {
   c.hidden = config.integer("n_embd", 768, 1, kMaxHidden);
   c.ffn = config.size_or_derived("n_inner", 4 * c.hidden, kMaxFeedForward);
   c.layers = static_cast<int>(config.integer("n_layer", 12, 1, kMaxLayers));
-  const int64_t heads = config.integer("n_head", 12, 1, kMaxHeads);
-  if (c.hidden % heads != 0) {
-    config.reject("n_head", "is {}, which does not divide the `n_embd` of {}", heads, c.hidden);
-  }
-  c.heads = {heads, heads, c.hidden / heads};
+  c.heads = read_equal_heads(config, "n_head", c.hidden, "n_embd");
   c.activation = config.activation("activation_function", "gelu_new");
   c.norm_eps = static_cast<float>(config.number("layer_norm_epsilon", 1e-5, kMinNormEps, 1));
   c.deviation = static_cast<float>(config.number("initializer_range", 0.02, 0, 1));
@@ -113,7 +99,7 @@ Family read_gpt2(Config& config) {
     config.keep_rate(rate);
   }
 
-  return {.sizes = {c.vocabulary, c.hidden, c.layers, c.positions, /*learned_positions=*/true},
+  return {.sizes = c.sizes(),
           .names = weight_names(c),
           .build = [c](const Shape& shape) { return build(c, shape); },
           .default_begin_id = 50256,

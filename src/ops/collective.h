@@ -29,7 +29,7 @@ struct Collective : NamedOp<Collective> {
 };
 
 // outputs: its input, which all ranks hold alike and each puts to another use, so that its gradient is an all-reduce.
-// No back end runs it: autodiff takes it out.
+// No back end runs it: it is dropped after autodiff.
 struct FanOut : NamedOp<FanOut> {
   static constexpr std::string_view kName = "fan_out";
   explicit FanOut(Group among) : group(std::move(among)) {}

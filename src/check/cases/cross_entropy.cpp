@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstddef>
 
 #include "check/table.h"
 
@@ -73,7 +72,7 @@ void sum_loss_reference(const SumLoss& /*op*/, const Given& given, Results& resu
 }
 
 void count_correct_reference(const CountCorrect& op, const Given& given, Results& results) {
-  Bounded& correct = results.updates[0](0, offsetof(Status, correct) / sizeof(double));
+  Bounded& correct = results.updates[0](0, correct_field);
   for (int64_t row = 0; row < given.inputs[CountCorrect::logits].rows(); ++row) {
     const std::span<const double> logits = given.inputs[CountCorrect::logits].row(row).first(op.classes);
     const auto predicted = static_cast<double>(std::max_element(logits.begin(), logits.end()) - logits.begin());

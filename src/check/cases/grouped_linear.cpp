@@ -16,16 +16,12 @@ int64_t group_of(const Matrix& starts, int64_t row) {
   return std::ranges::upper_bound(starts.values, static_cast<double>(row)) - starts.values.begin() - 1;
 }
 
-double factor_of(const Grouping& grouping, double value) {
-  return grouping.factors == Factors::tf32 ? round_to_tf32(static_cast<float>(value)) : value;
-}
-
 // The two factors as they are multiplied. Unlike a library's, our kernels all round to tf32 alike.
 std::vector<Matrix> factors_of(const Grouping& grouping, const Given& given) {
   std::vector<Matrix> factors(given.inputs.begin(), given.inputs.begin() + 2);
   for (Matrix& factor : factors) {
     for (double& value : factor.values) {
-      value = factor_of(grouping, value);
+      value = grouping.factors == Factors::tf32 ? round_to_tf32(static_cast<float>(value)) : value;
     }
   }
   return factors;
