@@ -11,6 +11,7 @@
 #include "compile/recompute.h"
 #include "compile/replication.h"
 #include "compile/schedule.h"
+#include "compile/side_work.h"
 #include "compile/update.h"
 #include "ir/rounds.h"
 #include "ir/verify.h"
@@ -19,13 +20,19 @@
 namespace stoker {
 namespace {
 
-double flops_per_token(const CompileOptions& options, Purpose purpose) {
+void count_flops(const CompileOptions& options, Purpose purpose, Program& program) {
   const std::vector<Stage> whole = stages_of(options.build(options.shape), {}, purpose);
   double flops = 0;
   for (const Part& part : whole[0].parts) {
     flops += flops_of(part) * part.repeats;
   }
-  return flops / static_cast<double>(options.shape.tokens());
+  double in_chunks = 0;
+  for (const Node& node : whole[0].parts.back().graph->nodes) {
+    in_chunks += node.chunk.count > 0 ? node.op->flops(signature_of(node)) : 0;
+  }
+  const auto tokens = static_cast<double>(options.shape.tokens());
+  program.flops_per_token = flops / tokens;
+  program.flops_only_if_scored = in_chunks / tokens;
 }
 
 // A program in the making. It starts from the parameters of the model of one shape, which all others share.
@@ -43,7 +50,12 @@ class Builder {
     return own;
   }
 
-  int add(Segment segment) { return add_segment(program, std::move(segment)); }
+  int add(Segment segment) {
+    if (!program.head_chunks.empty()) {
+      wait_before_chunks(segment);
+    }
+    return add_segment(program, std::move(segment));
+  }
 
   // `first`, then the passes of all micro-batches, then `last`; with a variant for each number of rounds.
   void add_schedules(const std::string& name, int first, Shape shape, Purpose purpose, const std::vector<int>& last) {
@@ -162,7 +174,7 @@ Program compile_training(const CompileOptions& options, const AdamWSettings& opt
   without_dropout.dropout = 0;
   const int report = builder.add(report_segment(program, emitter));
   builder.add_schedules(kEvaluate, begin, without_dropout, Purpose::inference, {report});
-  program.flops_per_token = flops_per_token(options, Purpose::training);
+  count_flops(options, Purpose::training, program);
   return builder.finish();
 }
 
@@ -172,7 +184,7 @@ Program compile_evaluation(const CompileOptions& options) {
   const int begin = builder.add(begin_segment(builder.emitter));
   const int report = builder.add(report_segment(program, builder.emitter));
   builder.add_schedules(kEvaluate, begin, options.shape, Purpose::inference, {report});
-  program.flops_per_token = flops_per_token(options, Purpose::inference);
+  count_flops(options, Purpose::inference, program);
   return builder.finish();
 }
 

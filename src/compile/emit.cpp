@@ -161,7 +161,12 @@ class Emitter::PartEmitter {
     Routine result = {part_.name, {}, part_.repeats, part_.first_layer, last_first};
     for (size_t index = begin; index < end; ++index) {
       const Node& node = graph_.nodes[index];
-      result.instructions.push_back({node.op, node.operands.map([&](Value value) { return operand_for(value); })});
+      const Operands<Operand> operands = node.operands.map([&](Value value) { return operand_for(value); });
+      result.instructions.push_back({.op = node.op, .operands = operands, .chunk = node.chunk});
+      if (Intervals& known = emitter_.program_.head_chunks;
+          node.chunk.count > 0 && std::ranges::count(known, node.chunk) == 0) {
+        known.push_back(node.chunk);
+      }
     }
     return result;
   }

@@ -22,7 +22,7 @@ void detach_graph(Part& part) {
     part.graph->declare(shared->info(value));
   }
   for (const Node& node : shared->nodes) {
-    part.graph->nodes.push_back({node.op, node.operands.map(own)});
+    part.graph->nodes.push_back({node.op, node.operands.map(own), node.chunk});
   }
   part.stream_in = own(part.stream_in);
   part.result = own(part.result);

@@ -1,5 +1,8 @@
 #include "compile/side_work.h"
 
+#include <set>
+#include <utility>
+
 namespace stoker {
 namespace {
 
@@ -43,6 +46,24 @@ std::vector<Routine> prefetch(std::vector<Routine> routines, std::vector<Fetches
   }
   std::erase_if(routines, [](const Routine& routine) { return routine.instructions.empty(); });
   return routines;
+}
+
+void wait_before_chunks(Segment& segment) {
+  std::set<int> under_way;
+  for (Routine& routine : segment.routines) {
+    for (Instruction& work : std::exchange(routine.instructions, {})) {
+      if (work.chunk.count > 0) {
+        for (const int event : std::exchange(under_way, {})) {
+          routine.instructions.push_back({.event = event});
+        }
+      } else if (work.lane() == Lane::side) {
+        under_way.insert(work.event);
+      } else if (!work.op) {
+        under_way.erase(work.event);
+      }
+      routine.instructions.push_back(std::move(work));
+    }
+  }
 }
 
 }  // namespace stoker

@@ -23,4 +23,7 @@ using Fetches = std::vector<Instruction>;
 // Each layer waits for its own fetches, and then starts those of the next. There is an entry for each routine.
 std::vector<Routine> prefetch(std::vector<Routine> routines, std::vector<Fetches> fetches, int event);
 
+// A segment is launched in pieces where it has chunks, and a piece, like a CUDA graph, must end its own side work.
+void wait_before_chunks(Segment& segment);
+
 }  // namespace stoker

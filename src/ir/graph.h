@@ -28,8 +28,10 @@ using Values = std::vector<Value>;
 enum class Input {
   tokens,           // int32
   positions,        // int32, from 0 in each sequence, or in each example of a packed one
-  targets,          // int32
-  loss_weights,     // fp32; 0 for a row that is not scored
+  targets,          // int32, for the rows of the head
+  loss_weights,     // fp32, likewise; 0 for a row that is not scored
+  head_slots,       // int32: where the head gathers the scored rows, its row for each token, or -1
+  head_sources,     // int32: and the token for each of its rows, or -1
   token_order,      // int32: the rows, stably sorted by token
   position_order,   // int32: the rows, stably sorted by position
   token_types,      // int32: the segment of its example that a token belongs to, from 0
@@ -129,6 +131,7 @@ struct ValueInfo {
 struct Node {
   std::shared_ptr<const Op> op;
   Operands<Value> operands;
+  Interval chunk;  // see Instruction
 };
 
 // Ops in the order in which they run. Values point at their graph, so it stays where it is.

@@ -21,8 +21,8 @@ Scope Scope::root() const {
 }
 
 Value Scope::input(Input which) const {
-  constexpr const char* kNames[] = {"tokens",          "positions",      "targets",     "loss_weights",
-                                    "token_order",     "position_order", "token_types", "type_order",
+  constexpr const char* kNames[] = {"tokens",          "positions",      "targets",        "loss_weights", "head_slots",
+                                    "head_sources",    "token_order",    "position_order", "token_types",  "type_order",
                                     "balance_weights", "example_starts", "controls"};
   const bool is_weight = which == Input::loss_weights || which == Input::balance_weights;
   const int64_t rows = which == Input::example_starts ? shape_.sequences * shape_.examples + 1 : shape_.tokens();

@@ -23,6 +23,8 @@ struct Shape {
   int64_t examples = 0;
   // Of a packed sequence's pairs, the mean share within an example. Only FLOPs depend on it.
   double attended = 1;
+  // The data has rows that are not scored, even if it is not packed.
+  bool has_unscored_rows = false;
   // Where experts lie on several ranks: what one rank can send another in a round, as a multiple of an even share,
   // and the rounds.
   double expert_capacity = 1.5;
@@ -30,6 +32,7 @@ struct Shape {
 
   int64_t tokens() const { return sequences * length; }
   int64_t positions() const { return cache_length > 0 ? cache_length : length; }
+  bool skips_unscored_rows() const { return has_unscored_rows || examples > 0; }
 };
 
 // A stretch of the model that is stated, lowered and priced once, and runs `repeats` times with its own weights each.

@@ -36,6 +36,10 @@ std::string describe(const Program& program, const Instruction& instruction) {
   if (instruction.turns != Turns::all) {
     line += instruction.turns == Turns::last ? ", in the last turn" : ", in all turns but the last";
   }
+  if (instruction.chunk.count > 0) {
+    line +=
+        fmt::format(", if any of the rows {} to {} is scored", instruction.chunk.first, instruction.chunk.end() - 1);
+  }
   return line;
 }
 

@@ -55,6 +55,8 @@ struct Instruction {
   // if there is one.
   int event = -1;
   Turns turns = Turns::all;
+  // Unless this is empty, the instruction is left out of a micro-batch whose loss weights are all 0 in these rows.
+  Interval chunk;
 
   Lane lane() const { return op && event >= 0 ? Lane::side : Lane::compute; }
   Signature signature() const;
@@ -75,7 +77,7 @@ struct Routine {
   Interval turns_of(const Instruction& instruction) const;
 };
 
-// What a back end builds and launches as a whole.
+// What a back end builds and launches as a whole, or in pieces if it has chunks that may be left out.
 struct Segment {
   std::string name;
   std::vector<Routine> routines;
@@ -135,8 +137,9 @@ struct Program {
   std::map<Input, Operand> inputs;
   Operand input_block;
   Operand staging;
-  Operand result;    // in host memory: the Status record and the loads or, in generation, a row of logits
-  TensorType loads;  // see Role::loads; absent in a dense model
+  Intervals head_chunks;  // every Instruction::chunk; none unless this rank has a head that gathers the scored rows
+  Operand result;         // in host memory: the Status record and the loads or, in generation, a row of logits
+  TensorType loads;       // see Role::loads; absent in a dense model
   // The rounds of each variant of the schedules, rising. Those of the last carry any routes among the experts' ranks.
   std::vector<int> expert_rounds = {1};
 
@@ -146,6 +149,7 @@ struct Program {
   int frames = 1;                // equal parts of the saved region; buffers' offsets are those of the first
   // Of the model's forward and backward pass, without any work that a layout adds. MFU counts these.
   double flops_per_token = 0;
+  double flops_only_if_scored = 0;  // the part of those that a token without a loss weight is spared
   bool uses_muon = false;
 
   // Muon takes the blocks' matrices, and AdamW the rest.
@@ -157,6 +161,7 @@ struct Program {
   // In its space's allocation.
   int64_t address_of(const Operand& operand, int64_t repeat = 0, int frame = 0) const;
   int64_t device_bytes() const;
+  // With no chunk left out.
   Work work(const Schedule& schedule) const;
   // Those in which the rank communicates, in an order that all ranks share.
   std::vector<Group> groups() const;

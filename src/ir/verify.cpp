@@ -23,6 +23,7 @@ struct Content {
   int value;
   int64_t repeat;
   int micro_batch;
+  Interval chunk;  // if not empty, they hold the value only if that chunk has run
 
   bool operator==(const Content&) const = default;
 };
@@ -158,21 +159,42 @@ class Walker {
     const Op& op = *instruction.op;
     const std::vector<Access> accesses = accesses_of(instruction, repeat);
     check_aliases(op, accesses);
+    if (instruction.chunk.count > 0) {
+      check_chunk(instruction);
+    }
     if (instruction.lane() == Lane::side) {
       running_.push_back({instruction.event, accesses});
     } else {
       check_races(op, accesses);
     }
     for (const Access& access : accesses) {
-      if (!is_transient(access.buffer->region)) {
-        continue;
+      if (is_transient(access.buffer->region)) {
+        follow(instruction, access);
       }
-      if (access.use == Use::input || access.use == Use::update) {
-        require(contents_[access.range.space].hold(access), "{} reads {}, which was overwritten or never written",
-                op.name(), access.buffer->name);
-      } else {
-        contents_[access.range.space].write(access);
-      }
+    }
+  }
+
+  void check_chunk(const Instruction& instruction) const {
+    const Op& op = *instruction.op;
+    require(action_.micro_batch >= 0 && std::ranges::count(program_.head_chunks, instruction.chunk) == 1,
+            "{} belongs to no chunk of a micro-batch", op.name());
+    require(running_.empty() && instruction.lane() == Lane::compute, "{} may be left out, and has side work beside it",
+            op.name());
+    require(op.among() == nullptr || op.among()->ranks == program_.mesh.tensor().ranks,
+            "{} may be left out by only some of its ranks", op.name());
+  }
+
+  // What a chunk writes is there for that chunk alone, unless the bytes held the same value before.
+  void follow(const Instruction& instruction, Access access) {
+    Contents& contents = contents_[access.range.space];
+    if (instruction.chunk.count > 0 && !contents.hold(access)) {
+      access.content.chunk = instruction.chunk;
+    }
+    if (access.use == Use::input || access.use == Use::update) {
+      require(contents.hold(access), "{} reads {}, which was overwritten or never written", instruction.op->name(),
+              access.buffer->name);
+    } else {
+      contents.write(access);
     }
   }
 
@@ -180,7 +202,6 @@ class Walker {
   void wait(int event) {
     const auto latest =
         std::find_if(running_.rbegin(), running_.rend(), [&](const SideWork& side) { return side.event == event; });
-
     running_.erase(running_.begin(), latest.base());
   }
 

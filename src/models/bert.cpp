@@ -52,7 +52,8 @@ Value classifier_head(const Scope& s, Value x, const Bert& c) {
   return predict_labels(s / "head", x, c.labels);
 }
 
-Model build(const Bert& c, const Shape& shape) {
+Model build(const Bert& c, Shape shape) {
+  shape.has_unscored_rows = true;
   Model model(shape, c.deviation);
   model.stem([&](const Scope& s) { return embed(s, c); });
   model.blocks(c.layers, [&](const Scope& s, Value x) { return block(s, x, c); });

@@ -13,7 +13,9 @@ namespace stoker {
 struct LinearCrossEntropy : NamedOp<LinearCrossEntropy> {
   static constexpr std::string_view kName = "linear_cross_entropy";
   // With an adapter, the logits gain low up^T. The bias is optional, and is padded as the table is.
-  enum In { x, table, targets, weights, low, up, bias };
+  // With slots and sources, as a Dispatch takes them, the scored rows are first gathered into some of the chunks, and
+  // the other chunks are left out. Targets and weights are then those of the gathered rows.
+  enum In { x, table, targets, weights, low, up, bias, slots, sources };
   LinearCrossEntropy(int64_t entries, int64_t chunk) : vocabulary(entries), chunk_rows(chunk) {}
   int64_t vocabulary;
   int64_t chunk_rows;
@@ -93,7 +95,8 @@ struct CountCorrect : NamedOp<CountCorrect> {
 Value predict_tokens(const Scope& scope, Value x, Value table, Value bias = {});
 // The parameter `bias` of a scope, with an element for each row of a head's table.
 Value bias_for(const Scope& scope, Value table);
-// Ends a classifier. The loader scores one row of each example. Parameters: `weight` [labels, in], and `bias`.
+// Ends a classifier. The loader scores one row of each example, but with few labels, gathering those would cost as much
+// as the logits of all rows. Parameters: `weight` [labels, in], and `bias`.
 Value predict_labels(const Scope& scope, Value x, int64_t labels);
 
 // The weight of a linear layer or of a head; empty for any other node.

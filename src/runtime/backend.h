@@ -2,11 +2,11 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/precision.h"
 #include "ir/op.h"
 #include "ir/space.h"

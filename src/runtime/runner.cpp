@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
+#include "runtime/head_rows.h"
 
 namespace stoker {
 
@@ -51,8 +53,8 @@ void Runner::write_constants() {
 void Runner::build() {
   for (const auto& [name, schedule] : program_.schedules) {
     for (const Action& action : schedule) {
-      if (Built& built = built_[{action.segment, action.frame}]; !built.executable) {
-        built = build(program_.segments[action.segment], action.frame);
+      if (std::vector<Piece>& pieces = built_[{action.segment, action.frame}]; pieces.empty()) {
+        pieces = build(program_.segments[action.segment], action.frame);
       }
     }
   }
@@ -66,11 +68,16 @@ Tensor Runner::bind(const Operand& operand, int64_t repeat, int frame) const {
   return {operand.type, allocation.get() + program_.address_of(operand, repeat, frame)};
 }
 
-Runner::Built Runner::build(const Segment& segment, int frame) const {
-  Built built;
+std::vector<Runner::Piece> Runner::build(const Segment& segment, int frame) const {
+  std::vector<Piece> pieces(1);
   std::vector<Call> calls;
   std::map<int, int> awaited;  // by event, the latest call that has no wait yet
   segment.unroll([&](const Instruction& instruction, int repeat, int layer) {
+    if (instruction.chunk != pieces.back().chunk) {
+      pieces.back().executable = backend_.build(std::exchange(calls, {}));
+      pieces.push_back({instruction.chunk});
+      awaited.clear();
+    }
     Call call = {instruction.operands.map([&](const Operand& operand) { return bind(operand, repeat, frame); })};
     call.op = instruction.op.get();
     const Tensor workspace = bind(instruction.workspace, repeat);
@@ -88,21 +95,41 @@ Runner::Built Runner::build(const Segment& segment, int frame) const {
       awaited[instruction.event] = static_cast<int>(calls.size());
     }
     calls.push_back(std::move(call));
-    built.origins.emplace_back(&instruction, layer);
+    pieces.back().origins.emplace_back(&instruction, layer);
   });
-  built.executable = backend_.build(std::move(calls));
-  return built;
+  pieces.back().executable = backend_.build(std::move(calls));
+  return pieces;
+}
+
+template <typename T>
+std::span<T> Runner::staged(int micro_batch, Input input) const {
+  const auto found = program_.inputs.find(input);
+  if (found == program_.inputs.end()) {
+    return {};
+  }
+  require(micro_batch < program_.buffers[program_.staging.buffer].copies, "there is no micro-batch {}", micro_batch);
+  std::byte* first = bind(program_.staging, micro_batch).data + found->second.offset;
+  return {reinterpret_cast<T*>(first), found->second.type.bytes() / sizeof(T)};
 }
 
 void Runner::stage_bytes(int micro_batch, Input input, std::span<const std::byte> bytes) {
-  const auto found = program_.inputs.find(input);
-  if (found == program_.inputs.end()) {
+  require(program_.head_chunks.empty() || (input != Input::targets && input != Input::loss_weights),
+          "this head gathers its rows, so its targets and weights must be staged together");
+  if (const std::span<std::byte> place = staged<std::byte>(micro_batch, input); !place.empty()) {
+    require(bytes.size() <= place.size(), "{} bytes for an input of {}", bytes.size(), place.size());
+    std::ranges::copy(bytes, place.begin());
+  }
+}
+
+void Runner::stage_targets(int micro_batch, std::span<const int32_t> targets, std::span<const float> weights) {
+  if (program_.head_chunks.empty()) {
+    stage(micro_batch, Input::targets, targets);
+    stage(micro_batch, Input::loss_weights, weights);
     return;
   }
-  require(std::ssize(bytes) <= found->second.type.bytes(), "{} bytes for an input of {}", bytes.size(),
-          found->second.type.bytes());
-  require(micro_batch < program_.buffers[program_.staging.buffer].copies, "there is no micro-batch {}", micro_batch);
-  std::ranges::copy(bytes, bind(program_.staging, micro_batch).data + found->second.offset);
+  place_scored_rows(program_.head_chunks, targets, weights,
+                    {staged<int32_t>(micro_batch, Input::head_slots), staged<int32_t>(micro_batch, Input::head_sources),
+                     staged<int32_t>(micro_batch, Input::targets), staged<float>(micro_batch, Input::loss_weights)});
 }
 
 void Runner::set_listener(std::function<void(const TimedCall&)> listener) {
@@ -121,21 +148,38 @@ void Runner::run(const std::string& schedule, int micro_batches) {
     if (action.loads && block.bytes() > 0) {
       backend_.upload(block.data, bind(program_.staging, action.micro_batch).data, block.bytes());
     }
-    const Built& built = built_.at({action.segment, action.frame});
-    if (!listener_) {
-      built.executable->launch();
-      continue;
-    }
-    ++timed_launches_;
-    const double start = listening_.seconds();
-    const std::vector<TimeSpan> spans = built.executable->launch_timed();
-    for (size_t index = 0; index < spans.size(); ++index) {
-      const auto [work, layer] = built.origins[index];
-      const TimeSpan span = {start + spans[index].start, start + spans[index].end};
-      listener_({work, &program_.segments[action.segment], timed_launches_, action.micro_batch, layer, span});
+    timed_launches_ += listener_ ? 1 : 0;
+    for (const Piece& piece : built_.at({action.segment, action.frame})) {
+      if (is_left_out(piece, action.micro_batch)) {
+        continue;
+      }
+      if (listener_) {
+        launch_timed(piece, action);
+      } else {
+        piece.executable->launch();
+      }
     }
   }
   backend_.synchronize();
+}
+
+// By the very weights that the device gets, so that what is left out would have added only zeros.
+bool Runner::is_left_out(const Piece& piece, int micro_batch) const {
+  if (piece.chunk.count == 0) {
+    return false;
+  }
+  const auto weights = staged<float>(micro_batch, Input::loss_weights).subspan(piece.chunk.first, piece.chunk.count);
+  return std::ranges::all_of(weights, [](float weight) { return weight == 0; });
+}
+
+void Runner::launch_timed(const Piece& piece, const Action& action) {
+  const double start = listening_.seconds();
+  const std::vector<TimeSpan> spans = piece.executable->launch_timed();
+  for (size_t index = 0; index < spans.size(); ++index) {
+    const auto [work, layer] = piece.origins[index];
+    const TimeSpan span = {start + spans[index].start, start + spans[index].end};
+    listener_({work, &program_.segments[action.segment], timed_launches_, action.micro_batch, layer, span});
+  }
 }
 
 std::byte* Runner::elements_at(const Operand& tensor, int64_t first, size_t count) const {

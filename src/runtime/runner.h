@@ -40,6 +40,8 @@ class Runner {
   void stage(int micro_batch, Input input, std::span<const T> values) {
     stage_bytes(micro_batch, input, std::as_bytes(values));
   }
+  // Likewise for all inputs of the head, from the target and the loss weight of each token.
+  void stage_targets(int micro_batch, std::span<const int32_t> targets, std::span<const float> weights);
 
   // Walks a schedule and waits for its end, which is the only time that the host waits for the device.
   // Only the first `micro_batches` run, since one that holds only padding adds nothing. Ranks that
@@ -56,25 +58,32 @@ class Runner {
   void read(const Operand& tensor, int64_t first, std::span<float> values);
 
  private:
-  struct Built {
+  // Consecutive instructions of a segment that run, or are left out, together.
+  struct Piece {
+    Interval chunk;
     std::unique_ptr<Executable> executable;
     std::vector<std::pair<const Instruction*, int>> origins;  // of each call, with its layer
   };
 
   bool is_on_host(const Operand& operand) const { return program_.buffers[operand.buffer].space == Space::host; }
   Tensor bind(const Operand& operand, int64_t repeat, int frame = 0) const;
-  Built build(const Segment& segment, int frame) const;
+  std::vector<Piece> build(const Segment& segment, int frame) const;
   void allocate();
   void write_constants();
   void build();
   std::byte* elements_at(const Operand& tensor, int64_t first, size_t count) const;
+  // An input's place in host memory; empty if the program does not use it.
+  template <typename T>
+  std::span<T> staged(int micro_batch, Input input) const;
   void stage_bytes(int micro_batch, Input input, std::span<const std::byte> bytes);
+  bool is_left_out(const Piece& piece, int micro_batch) const;
+  void launch_timed(const Piece& piece, const Action& action);
 
   Backend& backend_;
   Program program_;
   Allocation device_;
   Allocation host_;
-  std::map<std::pair<int, int>, Built> built_;  // by segment and frame
+  std::map<std::pair<int, int>, std::vector<Piece>> built_;  // by segment and frame
   std::function<void(const TimedCall&)> listener_;
   Stopwatch listening_;
   int64_t timed_launches_ = 0;

@@ -39,15 +39,15 @@ Status run_batch(Runner& runner, const char* schedule, const Batch& batch, Contr
   std::iota(type_order.begin(), type_order.end(), 0);
   for (int micro_batch = 0; micro_batch < count; ++micro_batch) {
     controls.first_row = batch.first_rows[micro_batch];
+    const auto rows_of = [&](const auto& values) { return std::span(values).subspan(micro_batch * rows, rows); };
     const auto stage = [&](Input input, const auto& values) {
       if (inputs.contains(input)) {
-        runner.stage(micro_batch, input, std::span(values).subspan(micro_batch * rows, rows));
+        runner.stage(micro_batch, input, rows_of(values));
       }
     };
     stage(Input::tokens, batch.tokens);
     stage(Input::positions, batch.positions);
-    stage(Input::targets, batch.targets);
-    stage(Input::loss_weights, scales ? scaled_weights : batch.loss_weights);
+    runner.stage_targets(micro_batch, rows_of(batch.targets), rows_of(scales ? scaled_weights : batch.loss_weights));
     stage(Input::balance_weights, scales ? scaled_balance : batch.balance_weights);
     stage(Input::token_order, batch.token_order);
     stage(Input::position_order, batch.position_order);

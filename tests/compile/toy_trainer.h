@@ -35,6 +35,8 @@ struct ToyRun {
   float loss_scale = 1;
   std::vector<ToyExample> examples;  // if there are none, the batch differs from step to step
   bool causal = true;
+  // If not empty, how many rows the micro-batches of all data ranks score, each step starting one entry further on.
+  std::vector<int64_t> scored_rows;
 };
 
 // For each element of a slice, its index in the whole parameter.
@@ -142,6 +144,12 @@ class Trainer {
       }
       row -= example.length;
     }
+    if (!run_.scored_rows.empty()) {
+      constexpr int64_t kScattering = 29;
+      const int64_t rows = run_.shape.sequences * kLength;
+      const int64_t count = run_.scored_rows[(row / rows + step - 1) % run_.scored_rows.size()];
+      return {random_block(2, step, row), row % kLength, (row + 1) * kScattering % rows < count};
+    }
     // Sequences have 1, 8, 15 and 22 scored tokens, in turn.
     return {random_block(2, step, row), row % kLength, row % kLength <= 7 * (row / kLength % 4)};
   }
@@ -166,11 +174,12 @@ class Trainer {
     const Controls controls = {
         .seed = 5, .step = step, .first_row = first_row, .learning_rate = 1e-3F, .loss_scale = run_.loss_scale};
     std::map<Input, std::vector<int32_t>> ids;
+    std::vector<int32_t> targets;
     std::vector<float> weights;
     for (int64_t row = first_row; row < first_row + rows.count; ++row) {
       const Row content = row_at(row, step);
       ids[Input::tokens].push_back(static_cast<int32_t>(content.random.word[0] % kToyVocabulary));
-      ids[Input::targets].push_back(static_cast<int32_t>(content.random.word[1] % kToyVocabulary));
+      targets.push_back(static_cast<int32_t>(content.random.word[1] % kToyVocabulary));
       ids[Input::positions].push_back(static_cast<int32_t>(content.position));
       const float weight = run_.loss_scale * 4.0F / 46 / static_cast<float>(run_.batch_size);
       weights.push_back(content.scored ? weight : 0.0F);
@@ -181,7 +190,7 @@ class Trainer {
     for (const auto& [input, values] : ids) {
       runner_.stage<int32_t>(micro_batch, input, values);
     }
-    runner_.stage<float>(micro_batch, Input::loss_weights, weights);
+    runner_.stage_targets(micro_batch, targets, weights);
     runner_.stage<Controls>(micro_batch, Input::controls, {&controls, 1});
   }
 

@@ -145,7 +145,7 @@ def test_training_reloading_and_merging(stoker, case_of, tmp_path, device, name)
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("some", {"ranks": 2, "tp": 2}),
+        ("some", {"ranks": 2, "tp": 2, "micro_batch": 8}),  # an adapter on a head of two chunks
         ("some", {"ranks": 4, "pp": 2, "zero": 1, "recompute": "selective"}),
         ("qwen3", {"ranks": 2, "tp": 2, "sequence_parallel": False, "recompute": "full"}),
         ("gpt2", {"ranks": 4, "pp": 4}),

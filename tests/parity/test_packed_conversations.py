@@ -82,6 +82,15 @@ def test_training_in_other_ways(stoker, case_of, tmp_path, name):
     assert_trains_alike(stoker, case_of(family), tmp_path / "run", device="cpu", **settings)
 
 
+def test_a_head_that_leaves_out_chunks(stoker, case_of, tmp_path, device):
+    """On a CPU and on this card, 1,152 rows make several chunks, of which the answers do not need all."""
+    case = case_of("qwen3")
+    settings = {"device": device, "micro_batch": 12, "offload": "activations", "env": {"STOKER_CUDA_HOST_CARD": "sm89"}}
+    program = stoker("train", "--print-program", **case.inputs, batch_size=12, **settings).stdout
+    assert case.scored <= 576 and "if any of the rows 0 to 575 is scored" in program
+    assert_trains_alike(stoker, case, tmp_path / "run", **settings)
+
+
 def test_evaluation(stoker, case_of, device):
     case = case_of("qwen3")
     result = stoker.json("eval", **case.inputs, device=device, precision="fp32", threads=1, batch_size=4)
