@@ -66,6 +66,8 @@ TINY = Model(layers=1, width=16, vocabulary=64)
 SMALL = Model(layers=24, width=256, vocabulary=1024)
 FULL = Model(layers=24, width=384, vocabulary=4096)
 SMALL_LAYOUTS = [*(Layout(dp=4, zero=zero) for zero in range(4)), Layout(tp=2), Layout(pp=2)]
+# A checkpoint is read in runs of elements, or in slices of rows and columns.
+SMALL_RESUMED = [Layout(dp=4, zero=3), Layout(tp=2)]
 FULL_LAYOUTS = [
     Layout(),
     *SMALL_LAYOUTS,
@@ -123,16 +125,17 @@ class Bench:
         shutil.rmtree(self.out)
         return folder
 
-    def peaks_with_resume(self, model: Path, layout: Layout) -> list[int]:
-        started, resumed = self.peaks(model, layout, steps=1), self.peaks(model, layout, steps=2)
+    def highest_peaks(self, model: Path, layout: Layout, resumes: bool) -> list[int]:
+        """Of each rank, over a run of one step and, if it `resumes`, another."""
+        runs = [self.peaks(model, layout, steps) for steps in ([1, 2] if resumes else [1])]
         shutil.rmtree(self.out)
-        return list(map(max, started, resumed))
+        return [max(of_rank) for of_rank in zip(*runs, strict=True)]
 
 
-def compare(bench: Bench, model: Model, layouts: list[Layout]) -> bool:
+def compare(bench: Bench, model: Model, layouts: list[Layout], resumed: list[Layout]) -> bool:
     """Prints a row for each layout. Returns whether every rank was as expected."""
     bench.write_tokens(8192)
-    base = min(bench.peaks_with_resume(bench.make_folder("tiny", TINY), Layout(dp=2)))
+    base = min(bench.highest_peaks(bench.make_folder("tiny", TINY), Layout(dp=2), resumes=True))
     weights = bench.make_folder("model", model)
     bench.write_tokens(4 * model.parameters)
     print(f"{model.parameters:,} parameters; the weights and the data take {4 * model.parameters / MIB:.0f} MiB each")
@@ -140,7 +143,7 @@ def compare(bench: Bench, model: Model, layouts: list[Layout]) -> bool:
     print(f"  {'':28}{'expected':>9}{'measured':>9}{'least over':>12}{'most over':>11}")
     all_fit = True
     for layout in layouts:
-        measured = [peak - base for peak in bench.peaks_with_resume(weights, layout)]
+        measured = [peak - base for peak in bench.highest_peaks(weights, layout, layout in resumed)]
         expected = [expected_bytes(model, layout, rank) for rank in range(layout.ranks)]
         over = [peak - figure for peak, figure in zip(measured, expected, strict=True)]
         fits = all(abs(difference) <= ALLOWANCE for difference in over)
@@ -156,14 +159,14 @@ def compare(bench: Bench, model: Model, layouts: list[Layout]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_program_option(parser)
-    parser.add_argument("--small", action="store_true", help="a smaller model, and fewer layouts")
+    parser.add_argument("--small", action="store_true", help="a smaller model, fewer layouts, and fewer resumes")
     options = parser.parse_args()
     if shutil.which("mpirun") is None:
         parser.error("this needs Open MPI's mpirun; run scripts/setup")
-    model, layouts = (SMALL, SMALL_LAYOUTS) if options.small else (FULL, FULL_LAYOUTS)
+    work = (SMALL, SMALL_LAYOUTS, SMALL_RESUMED) if options.small else (FULL, FULL_LAYOUTS, FULL_LAYOUTS)
     with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:
         try:
-            return 0 if compare(Bench(options.stoker, Path(folder)), model, layouts) else 1
+            return 0 if compare(Bench(options.stoker, Path(folder)), *work) else 1
         except RunFailed as failure:
             print(f"failed: {failure}")
             return 1

@@ -2,11 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include <functional>
-#include <set>
+#include <algorithm>
 
 #include "backends/cpu/cpu_backend.h"
-#include "check/check.h"
+#include "check/trial.h"
 #include "ops/activation.h"
 #include "ops/adamw.h"
 #include "ops/attention.h"
@@ -81,19 +80,23 @@ class AlteredBackend : public Backend {
   std::unique_ptr<Backend> cpu_ = make_cpu_backend({.threads = 1});
 };
 
-// Whether, in each type that the device has, some case finds wrong values.
+// Whether, in each type that the op has cases in, some case finds wrong values.
 template <typename SomeOp>
 bool is_caught(void (*alter)(SomeOp&)) {
   AlteredBackend<SomeOp> backend(alter);
-  std::set<DType> types;
-  std::set<DType> caught;
-  for (const CaseResult& result : check_ops(backend, {.op = std::string(SomeOp::kName)})) {
-    types.insert(result.dtype);
-    if (result.op == SomeOp::kName && result.error > result.tolerance) {
-      caught.insert(result.dtype);
-    }
+  const auto finds_it = [&](const checking::Case& test) {
+    const CaseResult result = checking::run_case(backend, test).front();
+    return result.error > result.tolerance;
+  };
+  int types = 0;
+  int caught = 0;
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    std::vector<checking::Case> cases = checking::all_cases(dtype);
+    std::erase_if(cases, [](const checking::Case& test) { return test.op->name() != SomeOp::kName; });
+    types += cases.empty() ? 0 : 1;
+    caught += std::ranges::any_of(cases, finds_it) ? 1 : 0;
   }
-  return caught == types;
+  return types > 0 && caught == types;
 }
 
 TEST(Table, CatchesSmallMistakesInEveryType) {

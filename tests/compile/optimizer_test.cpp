@@ -48,7 +48,7 @@ TEST(CompactState, TakesTheBytesThatTheManualGives) {
 TEST(Optimizers, LeaveAllStateAloneInAStepThatIsNotFinite) {
   for (const OptimizerPlan& optimizer : toy_optimizers()) {
     for (const Precision precision : {Precision::bf16, Precision::fp16}) {
-      ToyRun run = {{.sequences = 2, .dtype = dtype_of(precision)}};
+      ToyRun run = {.shape = {.dtype = dtype_of(precision)}, .batch_size = 1};
       run.optimizer = optimizer;
       Trainer sound(run);
       Trainer hit(run);

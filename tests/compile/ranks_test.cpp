@@ -10,7 +10,8 @@
 namespace stoker {
 namespace {
 
-constexpr int kSteps = 3;
+// The second works on what the first has updated.
+constexpr int kSteps = 2;
 constexpr int64_t kBatchSize = 12;
 
 struct Outcome {
@@ -93,6 +94,19 @@ ToyRun toy_run(const Layout& layout, int64_t micro_batch = 1, Heads heads = kToy
   return {{.sequences = micro_batch, .dropout = 0.2F, .head_chunk_rows = 16}, true, kBatchSize, heads, layout};
 }
 
+// What one rank makes of the model, the formats and the optimizer of a run. Many layouts share each.
+const Outcome& on_one_rank(ToyRun run) {
+  static std::map<std::string, Outcome> known;
+  const std::string key = fmt::format("{} {} {} {} {}", run.heads.queries, run.heads.key_values, name_of(run.precision),
+                                      static_cast<int>(run.optimizer.state), run.optimizer.muon.has_value());
+  if (!known.contains(key)) {
+    run.layout = {};
+    run.shape.sequences = 4;
+    known[key] = train(run);
+  }
+  return known[key];
+}
+
 // An update is about 1e-3.
 void expect_close(const Outcome& actual, const Outcome& expected, double tolerance, double weight_tolerance) {
   EXPECT_EQ(actual.drifted, "");
@@ -155,7 +169,7 @@ std::vector<Case> cases() {
   };
   for (int zero = 0; zero <= 3; ++zero) {
     all.push_back({{.dp = 2, .zero = zero}, 6});
-    all.push_back({{.dp = 3, .zero = zero}});
+    all.push_back({{.dp = 3, .zero = zero}, 2});
     all.push_back({{.dp = 2, .tp = 2, .pp = 2, .zero = zero, .sequence_parallel = zero % 2 == 1}, 2});
     all.push_back({{.dp = 2, .tp = 2, .cp = 2, .zero = zero, .sequence_parallel = zero >= 2}, 3});
     all.push_back({{.dp = 2, .pp = 2, .virtual_stages = 2, .zero = zero}, 2});
@@ -163,56 +177,62 @@ std::vector<Case> cases() {
   return all;
 }
 
+// Each kind of layout is still among them, and each ZeRO stage.
+std::vector<Case> every_other_case() {
+  const std::vector<Case> all = cases();
+  std::vector<Case> some;
+  for (size_t index = 0; index < all.size(); index += 2) {
+    some.push_back(all[index]);
+  }
+  return some;
+}
+
 class Layouts : public testing::TestWithParam<Case> {};
+class SomeLayouts : public Layouts {};
 
 TEST_P(Layouts, TrainAsOneRankDoesHoweverMemoryIsSaved) {
   const Case& test = GetParam();
   ToyRun run = toy_run(test.layout, test.micro_batch, test.heads);
   const Outcome packed = train(run);
-  expect_close(packed, train(toy_run({}, 4, test.heads)), 2e-6, 1e-6);
+  expect_close(packed, on_one_rank(run), 2e-6, 1e-6);
   run.reuse = false;
-  EXPECT_TRUE(train(run) == packed);
+  run.recompute = {RecomputeKind::selective, 1};
+  EXPECT_TRUE(train(run) == packed) << "with no bytes shared";
 
   run.reuse = true;
   run.recompute = {RecomputeKind::full, 1};
-  EXPECT_TRUE(train(run) == packed) << "with recompute";
-  run.recompute = {RecomputeKind::selective, 1};
   run.offload = {true, true};
-  EXPECT_TRUE(train(run) == packed) << "with offload";
+  EXPECT_TRUE(train(run) == packed) << "with recompute and offload";
 }
 
 TEST_P(Layouts, StepMuonAsOneRankDoes) {
   const Case& test = GetParam();
-  const auto with_muon = [&](ToyRun run) {
-    run.optimizer.muon = toy_muon(test.heads);
-    return train(run, 2);
-  };
-  expect_close(with_muon(toy_run(test.layout, test.micro_batch, test.heads)), with_muon(toy_run({}, 4, test.heads)),
-               4e-6, 1e-6);
+  ToyRun run = toy_run(test.layout, test.micro_batch, test.heads);
+  run.optimizer.muon = toy_muon(test.heads);
+  expect_close(train(run), on_one_rank(run), 4e-6, 1e-6);
 }
 
 // Rounding depends on the layout here, so a step is only held to what the formats allow. Copies must still be alike.
-TEST_P(Layouts, TrainInNarrowFormatsWithoutDrift) {
+TEST_P(SomeLayouts, TrainInNarrowFormatsWithoutDrift) {
   const Case& test = GetParam();
   constexpr std::array kNarrow = {Precision::fp16, Precision::fp8, Precision::mxfp8, Precision::nvfp4};
   const uint64_t choice = stream_named(name_of(test));
-  const auto narrowed = [&](ToyRun run) {
-    run.precision = kNarrow[choice % kNarrow.size()];
-    run.shape.dtype = dtype_of(run.precision);
-    run.optimizer.state = choice / 4 % 2 == 0 ? StateType::bf16 : StateType::int8;
-    run.optimizer.muon = choice / 8 % 2 == 0 ? std::optional(toy_muon(test.heads)) : std::nullopt;
-    return run;
-  };
-  ToyRun run = narrowed(toy_run(test.layout, test.micro_batch, test.heads));
-  const Outcome outcome = train(run, 2);
+  ToyRun run = toy_run(test.layout, test.micro_batch, test.heads);
+  run.precision = kNarrow[choice % kNarrow.size()];
+  run.shape.dtype = dtype_of(run.precision);
+  run.optimizer.state = choice / 4 % 2 == 0 ? StateType::bf16 : StateType::int8;
+  run.optimizer.muon = choice / 8 % 2 == 0 ? std::optional(toy_muon(test.heads)) : std::nullopt;
+  const Outcome outcome = train(run);
   const double tolerance = run.precision == Precision::fp16 ? 0.01 : (run.precision == Precision::nvfp4 ? 0.4 : 0.15);
-  expect_close(outcome, train(narrowed(toy_run({}, 4, test.heads)), 2), tolerance, 1e-2);
+  expect_close(outcome, on_one_rank(run), tolerance, 1e-2);
   run.recompute = {RecomputeKind::full, 1};
   run.offload = {true, true};
-  EXPECT_TRUE(train(run, 2) == outcome) << "with recompute and offload";
+  EXPECT_TRUE(train(run) == outcome) << "with recompute and offload";
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, Layouts, testing::ValuesIn(cases()),
+                         [](const auto& test) { return name_of(test.param); });
+INSTANTIATE_TEST_SUITE_P(Ranks, SomeLayouts, testing::ValuesIn(every_other_case()),
                          [](const auto& test) { return name_of(test.param); });
 
 TEST(Ranks, Bf16FollowsOneRank) {

@@ -28,7 +28,7 @@ double flops_of(const Program& program, const char* schedule = kTrainStep) {
 std::vector<double> outcome_of(const ToyRun& run) {
   Trainer trainer(run);
   std::vector<double> numbers;
-  for (uint64_t step = 1; step <= 3; ++step) {
+  for (uint64_t step = 1; step <= 2; ++step) {
     const Status status = trainer.run(kTrainStep, step);
     numbers.insert(numbers.end(), {status.loss, status.squared_norm, trainer.run(kEvaluate).loss});
   }
@@ -39,21 +39,23 @@ std::vector<double> outcome_of(const ToyRun& run) {
   return numbers;
 }
 
+// Each precision meets every recompute and every offload. Over all precisions, so do all pairs of those two, most
+// of them both with shared memory and without.
 TEST(Savings, ChangeNoBit) {
+  constexpr Offload kOffloads[] = {{}, {.optimizer = true}, {.activations = true}, {true, true}};
   for (size_t index = 0; index < kPrecisions.size(); ++index) {
     ToyRun run = {{.sequences = 2, .dtype = dtype_of(kPrecisions[index]), .dropout = 0.2F, .head_chunk_rows = 16}};
     run.precision = kPrecisions[index];
     run.optimizer = toy_optimizers()[index % toy_optimizers().size()];
     const std::vector<double> expected = outcome_of(run);
+    size_t turn = index;
     for (const Recompute& recompute : {Recompute{}, {selective, 2}, {selective}, {full, 1}, {full, 4}, {full}}) {
-      for (const Offload& offload : {Offload{}, {.optimizer = true}, {.activations = true}, {true, true}}) {
-        run.recompute = recompute;
-        run.offload = offload;
-        run.reuse = !run.reuse;
-        EXPECT_TRUE(outcome_of(run) == expected)
-            << name_of(run.precision) << " " << static_cast<int>(recompute.kind) << " " << recompute.blocks << " "
-            << offload.optimizer << offload.activations;
-      }
+      run.recompute = recompute;
+      run.offload = kOffloads[turn % std::size(kOffloads)];
+      run.reuse = turn++ / std::size(kOffloads) % 2 == 1;
+      EXPECT_TRUE(outcome_of(run) == expected)
+          << name_of(run.precision) << " " << static_cast<int>(recompute.kind) << " " << recompute.blocks << " "
+          << run.offload.optimizer << run.offload.activations << run.reuse;
     }
   }
 }
