@@ -26,8 +26,6 @@ bool is_grouped(const Op& op) {
 
 // The sizes of a call of attention, as the CUDA back end describes it to cuDNN.
 struct CudnnCall {
-  static constexpr int64_t kTile = 128;
-
   CudnnCall(const Op& op, const Signature& signature, int capability)
       : spec(spec_of(op)),
         backward(op.name() == AttentionBackward::kName),
@@ -36,13 +34,13 @@ struct CudnnCall {
         sequences(signature.inputs[0].rows / spec.length),
         examples(packed ? signature.inputs.back().rows - 1 : sequences),
         queries(spec.queries().count),
-        keys(spec.keys().end() - spec.keys().first / kTile * kTile) {}
+        keys(spec.keys().end() - spec.keys().first / gpu::kCudnnTile * gpu::kCudnnTile) {}
 
-  int64_t padded_rows() const { return round_up(sequences * spec.length, kTile); }
+  int64_t padded_rows() const { return round_up(sequences * spec.length, gpu::kCudnnTile); }
   int64_t log_sum_bytes() const { return 4 * spec.heads.queries * (packed ? padded_rows() : sequences * queries); }
   // The gradient of all scores, in 16 bits, as if each example filled a sequence.
   int64_t score_bytes() const {
-    return 2 * examples * spec.heads.queries * round_up(queries, kTile) * round_up(keys, kTile);
+    return 2 * examples * spec.heads.queries * round_up(queries, gpu::kCudnnTile) * round_up(keys, gpu::kCudnnTile);
   }
 
   AttentionSpec spec;
@@ -115,20 +113,18 @@ bool cublas_serves(const Op& product, const Signature& signature) {
 }
 
 bool cudnn_needs_bias(const Op& attention, const Signature& signature, int capability) {
-  capability = capability_or_like(capability);
-  const AttentionSpec& spec = spec_of(attention);
-  return signature.inputs.back().present() && (capability < 90 || capability >= 120) &&
-         spec.queries().count == spec.length && spec.length % 8 == 0 && spec.length <= gpu::kLongestBiased;
+  return signature.inputs.back().present() &&
+         gpu::takes_biased_form(spec_of(attention), capability_or_like(capability));
 }
 
 bool cudnn_serves(const Op& attention, const Signature& signature, int capability) {
   capability = capability_or_like(capability);
   const CudnnCall call(attention, signature, capability);
   const int64_t size = call.spec.heads.size;
-  if (call.packed && (capability < 90 || capability >= 120 || size % 16 != 0)) {
+  if (call.packed && (!gpu::has_ragged_form(capability) || size % 16 != 0)) {
     return false;
   }
-  if (call.backward && !call.packed && !call.biased && !call.spec.causal && call.keys % CudnnCall::kTile != 0) {
+  if (call.backward && !call.packed && !call.biased && !call.spec.causal && call.keys % gpu::kCudnnTile != 0) {
     return false;
   }
   return capability >= 80 && signature.inputs[0].dtype != DType::f32 && size % 8 == 0 &&

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "runtime/cudnn_limits.h"
 
 namespace stoker::cuda {
 namespace {
@@ -45,15 +44,10 @@ int64_t end_in_row(const HeadsLayout& layout) {
   return start_in_row(layout) + (layout.sizes[head] - 1) * layout.strides[head] + layout.sizes[feature];
 }
 
-// The others' backward pass would size its sums as if each example filled a sequence, and is never deterministic.
-bool has_ragged_form(int sm) {
-  return sm >= 90 && sm < 120;
-}
-
 // In all other cases the front end either refuses, or sizes the backward pass's workspace as if every example filled a
 // sequence. An example without keys gives NaN before version 9.25, but only in its queries, of which ours have none.
 void check_ragged(const FlashRequest& request, size_t cudnn_version) {
-  require(has_ragged_form(request.sm),
+  require(gpu::has_ragged_form(request.sm),
           "on this card, packed sequences need a length that is a multiple of 8 and at most {}, and ranks that share "
           "no head",
           gpu::kLongestBiased);
@@ -73,13 +67,10 @@ void check_ragged(const FlashRequest& request, size_t cudnn_version) {
 
 }  // namespace
 
-// cuDNN takes no bias under a mask that is aligned at the bottom right, as that of a run of queries is.
 AttentionPass form_for(AttentionPass pass, int sm) {
-  const TensorType bias = {pass.qkv.dtype, pass.qkv.rows, pass.spec.length};
-  if (pass.packed() && !has_ragged_form(sm) && !pass.partial() && bias.row_bytes() % 16 == 0 &&
-      pass.spec.length <= gpu::kLongestBiased) {
+  if (pass.packed() && gpu::takes_biased_form(pass.spec, sm)) {
     pass.example_starts = {};
-    pass.bias = {bias};
+    pass.bias = {{pass.qkv.dtype, pass.qkv.rows, pass.spec.length}};
   }
   return pass;
 }

@@ -9,13 +9,14 @@
 #include "base/portable.h"
 #include "ops/attention.h"
 #include "runtime/backend.h"
+#include "runtime/cudnn_limits.h"
 
 // What the CUDA module and the cuDNN module know of each other. cuDNN has a module of its own, so that a machine
 // without it loses nothing else.
 
 namespace stoker::cuda {
 
-inline constexpr int64_t kCudnnTile = 128;
+using gpu::kCudnnTile;
 
 // What cuDNN's ragged form reads in place of the examples' starts. It lies on the device. The biased form has only the
 // counts, of whole sequences.
