@@ -82,19 +82,17 @@ bool Blas::passes_trial(const Matmul& like) {
   expected.addend = like.accumulates ? expected.result : actual.addend;
   plain_matmul(trial.queue(), expected);
   std::byte* workspace = trial.workspace(workspace_bytes()).data();
-  try {
+  const auto fault = trial.fault_of([&] {
     if (const auto refusal = queue_matmul(trial.queue(), actual, workspace)) {
       fail("{}", *refusal);
     }
     trial.expect_close("product", actual.result, expected.result, tolerance_for(like));
-    return true;
-  } catch (const Error& error) {
-    // A fault that has stopped the device ends the run here.
-    device_.synchronize();
+  });
+  if (fault) {
     warn_of_own_rank(fmt::format("cuBLASLt is not used for {}: {}. Stoker's own kernel is, which is much slower.",
-                                 kind_of(like), error.what()));
-    return false;
+                                 kind_of(like), *fault));
   }
+  return !fault;
 }
 
 const std::vector<BlasAlgorithm>& Blas::suggestions_for(const Matmul& matmul) {

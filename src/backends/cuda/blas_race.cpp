@@ -174,17 +174,15 @@ class Race {
     Trial copies(device_);
     const Tensor expected = copies.copy_of(last_rows_by(first));
     const Tensor actual = copies.copy_of(last_rows_by(place));
-    try {
+    const auto fault = copies.fault_of([&] {
       copies.expect_close("product", actual, expected, kTolerance);
       require(copies.same_bits(actual, last_rows_by(place)), "in a trial, it did not repeat its bits");
-      return true;
-    } catch (const Error& error) {
-      // A fault that has stopped the device ends the run here.
-      device_.synchronize();
+    });
+    if (fault) {
       warn_of_own_rank(fmt::format("cuBLASLt's fastest algorithm is not used for {}: {}. A slower one is.",
-                                   problem_of(matmul_), error.what()));
-      return false;
+                                   problem_of(matmul_), *fault));
     }
+    return !fault;
   }
 
   Device& device_;

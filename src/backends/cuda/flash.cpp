@@ -185,20 +185,22 @@ const Flash::Choice& Flash::choose(const AttentionPass& pass) {
 
 Flash::Choice Flash::attempt(const AttentionPass& pass, bool deterministic) {
   const std::string kind = fmt::format("{} {}", kind_of(pass), deterministic);
-  try {
-    if (!faults_.contains(kind)) {
-      try_accuracy(pass, deterministic);
+  if (!faults_.contains(kind)) {
+    Trial trial(device_);
+    faults_[kind] = trial.fault_of([&] {
+      try_accuracy(trial, pass, deterministic);
       if (deterministic && pass.backward()) {
-        try_repeating(pass);
+        try_repeating(trial, pass);
       }
-    }
-    const std::string& fault = faults_[kind];
-    return {.plan = fault.empty() ? plan(pass, deterministic) : nullptr, .refusal = fault};
+    });
+  }
+  if (const std::optional<std::string>& fault = faults_[kind]) {
+    return {.refusal = *fault};
+  }
+  try {
+    return {.plan = plan(pass, deterministic)};
   } catch (const Error& error) {
-    // A fault that has stopped the device ends the run here.
-    device_.synchronize();
-    // After a trial that passed, only this number of sequences is refused, and the entry stays empty.
-    faults_.try_emplace(kind, error.what());
+    // Only this number of sequences is refused.
     return {.refusal = error.what()};
   }
 }
@@ -209,10 +211,9 @@ std::unique_ptr<FlashPlan> Flash::plan(const AttentionPass& pass, bool determini
 }
 
 // The last tile is as ragged as the run's, and a window is so short that a key too many or too few stands out.
-void Flash::try_accuracy(const AttentionPass& like, bool deterministic) {
+void Flash::try_accuracy(Trial& trial, const AttentionPass& like, bool deterministic) {
   // cuDNN also rounds the softmax's weights and their gradients to 16 bits, each by up to 2^-8.
   constexpr double kTolerance = 0x1p-5;
-  Trial trial(device_);
   const int64_t queries = shortened(like.spec.queries().count, 2);
   const AttentionPass expected = small_pass(trial, like, queries, std::min(like.window(), kShortWindow));
   const AttentionPass actual = with_other_outputs(trial, expected);
@@ -228,8 +229,7 @@ void Flash::try_accuracy(const AttentionPass& like, bool deterministic) {
 }
 
 // A sum of two terms is the same in either order, so here the last queries see four tiles of keys, even in a window.
-void Flash::try_repeating(const AttentionPass& like) {
-  Trial trial(device_);
+void Flash::try_repeating(Trial& trial, const AttentionPass& like) {
   const int64_t queries = 4 * kCudnnTile + like.spec.queries().count % kCudnnTile;
   const AttentionPass first = small_pass(trial, like, queries, 3 * kCudnnTile + kShortWindow);
   const AttentionPass second = with_other_outputs(trial, first);

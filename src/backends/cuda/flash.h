@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -10,6 +11,8 @@
 #include "backends/cuda/flash_plan.h"
 
 namespace stoker::cuda {
+
+class Trial;
 
 // Throws an Error with the reason if it has no plan.
 using FlashPlanner = std::function<std::unique_ptr<FlashPlan>(const FlashRequest&)>;
@@ -39,14 +42,14 @@ class Flash {
   const Choice& choose(const AttentionPass& pass);
   Choice attempt(const AttentionPass& pass, bool deterministic);
   std::unique_ptr<FlashPlan> plan(const AttentionPass& pass, bool deterministic) const;
-  void try_accuracy(const AttentionPass& like, bool deterministic);
-  void try_repeating(const AttentionPass& like);
+  void try_accuracy(Trial& trial, const AttentionPass& like, bool deterministic);
+  void try_repeating(Trial& trial, const AttentionPass& like);
 
   Device& device_;
   FlashPlanner planner_;
   bool deterministic_;
-  std::map<std::string, std::string> faults_;  // of the trial of each kind and mode; empty if it passed
-  std::map<std::string, Choice> choices_;      // by shape
+  std::map<std::string, std::optional<std::string>> faults_;  // of the trial of each kind and mode
+  std::map<std::string, Choice> choices_;                     // by shape
   std::set<std::string> warnings_;
 };
 

@@ -1,12 +1,13 @@
 #include "backends/cuda/grouped_linear.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/trial.h"
-#include "base/error.h"
 #include "base/mute.h"
 #include "ops/grouped_linear.h"
 
@@ -99,17 +100,15 @@ bool GroupedProducts::passes_trial(const GroupedMatmul& like) {
   GroupedMatmul expected = actual;
   expected.result = trial.copy_of(actual.result);
   plain_grouped_matmul(trial.queue(), expected);
-  try {
+  const auto fault = trial.fault_of([&] {
     tensor_grouped_matmul(trial.queue(), actual);
     trial.expect_close("product", actual.result, expected.result, tolerance_for(actual.result.dtype));
-    return true;
-  } catch (const Error& error) {
-    // A fault that has stopped the device ends the run here.
-    device_.synchronize();
+  });
+  if (fault) {
     warn_of_own_rank(fmt::format("the tensor-core kernel is not used for {}: {}. A plain one is, which is much slower.",
-                                 kind_of(like), error.what()));
-    return false;
+                                 kind_of(like), *fault));
   }
+  return !fault;
 }
 
 void GroupedProducts::run(const Queue& queue, const GroupedMatmul& matmul) {

@@ -69,6 +69,16 @@ bool Trial::same_bits(const Tensor& first, const Tensor& second) const {
   return bytes_of(first) == bytes_of(second);
 }
 
+std::optional<std::string> Trial::fault_of(const std::function<void()>& attempt) const {
+  try {
+    attempt();
+    return std::nullopt;
+  } catch (const Error& error) {
+    device_.synchronize();
+    return error.what();
+  }
+}
+
 // The largest error shows a fault in a few elements, and the mean one a small fault in many.
 void Trial::expect_close(std::string_view what, const Tensor& actual, const Tensor& expected, double tolerance) const {
   const std::vector<float> actual_values = values_of(actual);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +30,9 @@ class Trial {
   Tensor copy_of(const Tensor& source);
   // Full of NaN, as a workspace in the arena may be.
   std::span<std::byte> workspace(int64_t bytes);
+
+  // The message of the Error that `attempt` throws, if any. A fault that has stopped the device is thrown instead.
+  std::optional<std::string> fault_of(const std::function<void()>& attempt) const;
 
   // Throws an Error that gives the difference, if it is more than rounding explains.
   void expect_close(std::string_view what, const Tensor& actual, const Tensor& expected, double tolerance) const;
