@@ -87,6 +87,15 @@ TEST_F(Algorithms, Nvfp4OnAB300AvoidsWhatEachVersionGetsWrong) {
   EXPECT_TRUE(library_computes(in_nvfp4, 96));
 }
 
+TEST_F(Algorithms, OperandsMayBeDroppedWhileTheirProductIsQueued) {
+  cuda::Device device(false, true);
+  {
+    Trial trial(device);
+    plain_matmul(trial.queue(), dense(trial, 16));
+  }
+  EXPECT_NO_THROW(device.synchronize());
+}
+
 TEST_F(Algorithms, ASumIntoTheResultIsTriedInPlace) {
   settings().offers = {{.flaw = Flaw::only_in_place}};
   cuda::Device device(false, true);

@@ -99,6 +99,7 @@ void unmap(const Allocation& allocation) {
   ::munmap(allocation.pages.data() - kGuardBytes, allocation.pages.size() + 2 * kGuardBytes);
 }
 
+// The runtime "may" wait for queued work first, so here it does not.
 void release(Residence residence, void* pointer) {
   forbid_in_capture("freeing memory");
   if (pointer == nullptr) {
@@ -107,7 +108,6 @@ void release(Residence residence, void* pointer) {
   const Allocation* allocation = find(pointer);
   demand(allocation != nullptr && allocation->data.data() == pointer && allocation->residence == residence,
          cudaErrorInvalidValue, "{} is not the start of a live allocation of this kind", pointer);
-  finish_all_work();
   unmap(*allocation);
   the<Heap>().device_bytes -= residence == Residence::device ? allocation->data.size() : 0;
   the<Heap>().allocations.erase(static_cast<const std::byte*>(pointer));
@@ -247,6 +247,7 @@ cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
   return runtime_call([&] { *pointer = allocate(Residence::pinned, bytes); });
 }
 
+// The header's cudaMallocHost for typed pointers calls it.
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return cudaMallocHost(pointer, bytes);
 }

@@ -282,6 +282,12 @@ TEST_F(Rules, KernelsTakeNoPageableOrFreedMemory) {
   ok(cudaFree(number));
   ok(cudaGraphLaunch(graph, stream));
   EXPECT_TRUE(refused(cudaStreamSynchronize(stream), "neither device nor pinned"));
+
+  restart(1);
+  number = on_device({0});
+  ok(append(nullptr, number, 1));
+  ok(cudaFree(number));
+  EXPECT_TRUE(refused(cudaDeviceSynchronize(), "neither device nor pinned")) << "freeing waits for nothing";
 }
 
 TEST_F(Rules, MemoryIsCheckedByKindAndExtent) {

@@ -111,12 +111,15 @@ Allocation Device::allocate(Space space, int64_t bytes) {
            format_bytes(bytes), on_device ? "memory on the " + card_.name : "pinned host memory");
   }
   check(status, "allocate memory");
-  const Allocation allocation(static_cast<std::byte*>(memory),
-                              [this, release = on_device ? cudaFree : cudaFreeHost](void* start) {
-                                if (!may_be_stuck()) {
-                                  release(start);
-                                }
-                              });
+  const auto release = [this, on_device](void* start) {
+    if (may_be_stuck()) {
+      return;
+    }
+    // Freeing is allowed to wait for queued work, but does not promise to.
+    cudaStreamSynchronize(stream());
+    on_device ? cudaFree(start) : cudaFreeHost(start);
+  };
+  const Allocation allocation(static_cast<std::byte*>(memory), release);
   if (!on_device) {
     std::memset(memory, 0, size);
     return allocation;
