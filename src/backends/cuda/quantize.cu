@@ -17,8 +17,8 @@ constexpr int kWideBf16 = kPackBytes / sizeof(Bf16);
 // A block reads a square of the matrix once, into shared memory. Then each thread codes a run of one of its rows, and a
 // run of one of its columns.
 constexpr int kRun = kCodesPerDraw;
-constexpr int kRunsAcross = kSquare / kRun;
-static_assert(kSquare * kRunsAcross == kBlock);
+constexpr int kRunsAcross = kSquareSide / kRun;
+static_assert(kSquareSide * kRunsAcross == kBlock);
 
 // Where the codes of one orientation go.
 struct Destination {
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kBlock, 4) quantize_kernel(Source source, Dest
   if (column_sums != nullptr) {
     const float sum = team_reduce(sum_of(values), kRunsAcross);
     if (along == 0 && column < source.matrix.columns()) {
-      column_sums[corner.row / kSquare * source.matrix.columns() + column] = sum;
+      column_sums[corner.row / kSquareSide * source.matrix.columns() + column] = sum;
     }
   }
   if (transposed.codes != nullptr) {
@@ -167,11 +167,11 @@ void run_quantize(const Quantize& op, const Call& call, const Queue& queue) {
   const Destination transposed = prepare_destination(op, call, queue, matrix, true);
   auto* column_sums = call.updates.empty() ? nullptr : reinterpret_cast<float*>(call.workspace.data());
   const Precision format = op.coding.precision;
-  launch(queue, {matrix.squares(), kBlock, sizeof(float) * kSquare * kSquarePitch},
+  launch(queue, {matrix.squares(), kBlock, sizeof(float) * kSquareSide * kSquarePitch},
          matrix.has_packs_of(kWideBf16) ? quantize_kernel_for<kWideBf16>(format) : quantize_kernel_for<1>(format),
          source, upright, transposed, call.outputs[Quantize::tensor_scale].as<float>(), column_sums);
   if (column_sums != nullptr) {
-    add_partial_sums(queue, column_sums, ceil_div(matrix.rows(), kSquare), call.updates[0]);
+    add_partial_sums(queue, column_sums, ceil_div(matrix.rows(), kSquareSide), call.updates[0]);
   }
 }
 

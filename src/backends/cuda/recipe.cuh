@@ -10,8 +10,8 @@
 
 namespace stoker::cuda {
 
-inline constexpr int kSquare = Quantize::kSummedRows;
-inline constexpr int kSquarePitch = kSquare + 1;  // so that a column's elements lie in different banks
+inline constexpr int kSquareSide = Quantize::kSummedRows;
+inline constexpr int kSquarePitch = kSquareSide + 1;  // so that a column's elements lie in different banks
 
 struct Corner {
   int64_t row;
@@ -31,7 +31,7 @@ class RecipeReader {
 
   STOKER_PORTABLE int64_t rows() const { return rows_; }
   STOKER_PORTABLE int64_t columns() const { return columns_; }
-  int64_t squares() const { return ceil_div(rows_, kSquare) * ceil_div(columns_, kSquare); }
+  int64_t squares() const { return ceil_div(rows_, kSquareSide) * ceil_div(columns_, kSquareSide); }
 
   bool has_packs_of(int elements) const {
     uintptr_t addresses = 0;
@@ -44,11 +44,11 @@ class RecipeReader {
   // Of this block's square. The gradients of a gate and of its up value come from the same inputs, so neighbouring
   // blocks take them, and one of the two finds those in the cache.
   __device__ __forceinline__ Corner corner() const {
-    const int64_t across = ceil_div(columns_, kSquare);
+    const int64_t across = ceil_div(columns_, kSquareSide);
     const int64_t along = blockIdx.x % across;
     const bool has_halves = of_.dy != nullptr && of_.up != 0;
-    return {blockIdx.x / across * kSquare,
-            (has_halves ? along / 2 + along % 2 * ceil_div(across, 2) : along) * kSquare};
+    return {blockIdx.x / across * kSquareSide,
+            (has_halves ? along / 2 + along % 2 * ceil_div(across, 2) : along) * kSquareSide};
   }
 
   // The whole block must call it. What lies outside the matrix is zero.
@@ -81,13 +81,14 @@ class RecipeReader {
   template <int N, int kAtOnce, typename Make>
   __device__ __forceinline__ void fill(Corner corner, float* square, const Make& make) const {
 #pragma unroll kAtOnce
-    for (int turn = 0; turn < kSquare * kSquare / (kBlock * N); ++turn) {
+    for (int turn = 0; turn < kSquareSide * kSquareSide / (kBlock * N); ++turn) {
       const int at = (turn * kBlock + static_cast<int>(threadIdx.x)) * N;
-      const int64_t row = corner.row + at / kSquare;
-      const int64_t column = corner.column + at % kSquare;
+      const int64_t row = corner.row + at / kSquareSide;
+      const int64_t column = corner.column + at % kSquareSide;
       const Pack<N> values = make(smaller(row, rows_ - 1), smaller(column, columns_ - N));
       for (int i = 0; i < N; ++i) {
-        square[at / kSquare * kSquarePitch + at % kSquare + i] = row < rows_ && column < columns_ ? values[i] : 0.0F;
+        square[at / kSquareSide * kSquarePitch + at % kSquareSide + i] =
+            row < rows_ && column < columns_ ? values[i] : 0.0F;
       }
     }
   }
