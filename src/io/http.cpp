@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <csignal>
 #include <exception>
 
 #include "base/names.h"
@@ -29,7 +30,7 @@ std::string trimmed(std::string_view text) {
   return std::string(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
 }
 
-size_t take_header(const char* data, size_t /*one*/, size_t size, void* context) {
+size_t take_header(char* data, size_t /*one*/, size_t size, void* context) {
   HttpResponse& response = static_cast<Transfer*>(context)->response;
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) {
@@ -43,7 +44,7 @@ size_t take_header(const char* data, size_t /*one*/, size_t size, void* context)
   return size;
 }
 
-size_t take_body(const char* data, size_t /*one*/, size_t size, void* context) {
+size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   try {
     if (transfer.response.status / 100 == 2) {
@@ -56,15 +57,55 @@ size_t take_body(const char* data, size_t /*one*/, size_t size, void* context) {
   }
 }
 
+// Under CURLOPT_NOSIGNAL, libcurl leaves it to its caller that TLS may write to a closed connection.
+class WithoutSigpipe {
+ public:
+  WithoutSigpipe() {
+    ::sigemptyset(&sigpipe_);
+    ::sigaddset(&sigpipe_, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
+  }
+  WithoutSigpipe(const WithoutSigpipe&) = delete;
+  WithoutSigpipe& operator=(const WithoutSigpipe&) = delete;
+  ~WithoutSigpipe() {
+    const timespec at_once = {};
+    ::sigtimedwait(&sigpipe_, nullptr, &at_once);
+    ::pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t before_{};
+};
+
+std::shared_ptr<void> open_curl() {
+  // curl_easy_init would do this too, but not safely beside other threads.
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  CURL* curl = started == CURLE_OK ? curl_easy_init() : nullptr;
+  require(curl != nullptr, "libcurl cannot start");
+  return {curl, [](CURL* handle) {
+            const WithoutSigpipe guard;
+            curl_easy_cleanup(handle);
+          }};
+}
+
+CURLcode perform(CURL* curl) {
+  const WithoutSigpipe guard;
+  return curl_easy_perform(curl);
+}
+
+// A proxy that speaks https has options of its own.
 void use_certificates_from_environment(CURL* curl) {
   for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
     if (const std::string file = environment(name); !file.empty()) {
       curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
+      curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, file.c_str());
       break;
     }
   }
   if (const std::string folder = environment("SSL_CERT_DIR"); !folder.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, folder.c_str());
+    curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, folder.c_str());
   }
 }
 
@@ -86,12 +127,15 @@ int64_t parameter_of(std::string rate_limit, char name) {
 }
 
 // The hub says how many requests remain, and when its window ends, in whole seconds that may be rounded down.
-double seconds_to_wait(const HttpResponse& response) {
+double seconds_to_wait(CURL* curl, const HttpResponse& response) {
   const std::string rate_limit = response.header("ratelimit");
   if (response.status == 429 && parameter_of(rate_limit, 'r') == 0 && parameter_of(rate_limit, 't') >= 0) {
     return static_cast<double>(parameter_of(rate_limit, 't')) + 1;
   }
-  return static_cast<double>(response.number("retry-after"));
+  // Retry-After may also be a date.
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  return static_cast<double>(seconds);
 }
 
 }  // namespace
@@ -122,9 +166,8 @@ std::string origin_of(const std::string& url) {
 }
 
 HttpClient::HttpClient(std::string origin, std::string token)
-    : origin_(std::move(origin)), token_(std::move(token)), curl_(curl_easy_init(), curl_easy_cleanup) {
+    : origin_(std::move(origin)), token_(std::move(token)), curl_(open_curl()) {
   CURL* curl = curl_.get();
-  require(curl != nullptr, "libcurl cannot start");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "stoker");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -152,7 +195,7 @@ HttpResponse HttpClient::request(std::string url, int64_t first_byte, const Sink
     HttpResponse response = exchange(url, first_byte, sink);
     if (response.status == 408 || response.status == 429 || response.status >= 500) {
       throw TransientError(fmt::format("{} answered with status {}", origin_of(url), response.status),
-                           seconds_to_wait(response));
+                           seconds_to_wait(curl_.get(), response));
     }
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
@@ -186,7 +229,7 @@ HttpResponse HttpClient::exchange(const std::string& url, int64_t first_byte, co
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  const CURLcode code = curl_easy_perform(curl);
+  const CURLcode code = perform(curl);
   if (transfer.error) {
     std::rethrow_exception(transfer.error);
   }

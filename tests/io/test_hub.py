@@ -1,5 +1,6 @@
 """Downloads from a mock hub, held against huggingface_hub's own use of the cache."""
 
+import email.utils
 import fcntl
 import hashlib
 import json
@@ -352,13 +353,30 @@ class TwoSchemes(Server):
         super().finish_request(connection, address)
 
 
-def test_certificates_are_verified_and_the_token_never_drops_to_http(hub, client, tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+def secure_server(answer, folder):
+    """With its certificate, which nobody has signed."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    server = TwoSchemes(hub.answer)
+    server = TwoSchemes(answer)
     server.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.context.load_cert_chain(certificate, key)
+    return server, certificate
+
+
+def test_the_authorities_are_also_those_of_a_proxy(hub, client, tmp_path):
+    proxy, certificate = secure_server(lambda _, request: hub.answer(REPOSITORY, request), tmp_path)
+    client.env["http_proxy"] = proxy.url.replace("http", "https")
+    try:
+        assert "cannot be verified" in client.refusal(status=1)
+        client.fetch(REPOSITORY, "config", CURL_CA_BUNDLE=str(certificate))
+    finally:
+        proxy.stop()
+    assert proxy.requests and not hub.site.requests
+
+
+def test_certificates_are_verified_and_the_token_never_drops_to_http(hub, client, tmp_path):
+    server, certificate = secure_server(hub.answer, tmp_path)
     commit = hub.branches["main"]
     hub.branches["plain"] = commit
     plain = Reply(307, {"Location": f"{server.url}/{REPOSITORY}/resolve/plain/config.json"})
@@ -405,6 +423,14 @@ def test_a_used_up_rate_limit_is_waited_out(hub, client):
     hub.site.alter = lambda *_: faults.pop(0) if faults else None
     client.fetch(REPOSITORY, "config")
     assert re.findall(r"trying again in (\S+) s", client.messages) == ["0.25", "1"]
+
+
+def test_a_server_may_give_a_date_to_wait_for(hub, client):
+    hub.site.alter = lambda *_: Reply(503, {"Retry-After": email.utils.formatdate(time.time() + 200, usegmt=True)})
+    with client.start() as waiting:
+        notice = waiting.stderr.readline()
+        waiting.kill()
+    assert 100 < float(re.search(r"trying again in (\S+) s", notice)[1]) <= 200
 
 
 def test_a_long_wait_is_the_sleep_that_the_watchdog_of_a_job_allows(hub, client):
