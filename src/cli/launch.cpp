@@ -69,7 +69,9 @@ bool is_stopped(pid_t process) {
 
 // mpirun exits with 128 + the signal that killed the first rank. If that rank was just then connecting to it, it may
 // fail or hang over the broken connection instead, and only its output tells the signal.
-int exit_of_ranks(int mpirun_status, const std::string& output) {
+int exit_of_ranks(int mpirun_status, std::string output) {
+  // Open MPI 5 breaks the line among these words.
+  std::ranges::replace(output, '\n', ' ');
   constexpr std::string_view kWords = "exited on signal ";
   const int code = WIFEXITED(mpirun_status) ? WEXITSTATUS(mpirun_status) : 0;
   const size_t at = output.find(kWords);

@@ -58,35 +58,57 @@ bool may_read_other_processes() {
   return ::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) == 1;
 }
 
-// The user's own values win over these.
+// Open MPI does not clear away a folder whose path is relative.
+std::string temporary_folder() {
+  std::error_code absent;
+  const fs::path folder = fs::absolute(fs::temp_directory_path(absent), absent);
+  return absent ? "/tmp" : folder.string();
+}
+
+// The user's own values win over these, unless they describe another job.
 Words open_mpi_defaults(const MpiLibrary& library) {
+  // Release 5 has renamed the transport through shared memory, and given its single copies a framework of their own.
+  const bool is_old = is_open_mpi(library, "3.") || is_open_mpi(library, "4.");
   Words defaults = {
       // Looking for networks, displays and cards that ranks on one machine do not need takes most of the start-up.
       "OMPI_MCA_pml=ob1",
-      "OMPI_MCA_btl=self,vader",
+      is_old ? "OMPI_MCA_btl=self,vader" : "OMPI_MCA_btl=self,sm",
       "HWLOC_COMPONENTS=-gl,-opencl,-cuda,-nvml,-levelzero,-rsmi,-pci",
   };
   if (!may_read_other_processes()) {
-    defaults.emplace_back("OMPI_MCA_btl_vader_single_copy_mechanism=none");
+    defaults.emplace_back(is_old ? "OMPI_MCA_btl_vader_single_copy_mechanism=none" : "OMPI_MCA_smsc=^cma");
   }
-  if (is_open_mpi(library, "4.")) {
-    std::error_code absent;
-    // It does not clear away a folder whose path is relative.
-    const fs::path temporary = fs::absolute(fs::temp_directory_path(absent), absent);
+  // A site's files may name other machines too.
+  for (const char* hosts : {"hostfile", "dash_host"}) {
+    defaults.push_back(fmt::format("{}_default_{}=none", is_old ? "OMPI_MCA_orte" : "PRTE_MCA_prte", hosts));
+  }
+  if (is_old) {
     // Otherwise it wants ssh, pauses for seconds before it ends a job, and shares a folder with other jobs, one of
     // which may be removing it.
     defaults.emplace_back("OMPI_MCA_plm=isolated");
     defaults.emplace_back("OMPI_MCA_odls_base_sigkill_timeout=0");
-    defaults.push_back(fmt::format("OMPI_MCA_orte_top_session_dir={}/stoker-ranks.{}.{}.{}",
-                                   absent ? "/tmp" : temporary.string(), host_name(), ::geteuid(), ::getpid()));
+    defaults.push_back(fmt::format("OMPI_MCA_orte_top_session_dir={}/stoker-ranks.{}.{}.{}", temporary_folder(),
+                                   host_name(), ::geteuid(), ::getpid()));
   }
   return defaults;
 }
 
-// These would make mpirun spread the ranks over a scheduler's allocation, or the ranks look for its launcher.
+// These would make mpirun spread the ranks over other machines, or the ranks look for a scheduler's launcher. Open MPI
+// and MPICH's Hydra each know a scheduler by other variables.
 bool describes_another_job(std::string_view entry) {
-  constexpr std::string_view kPrefixes[] = {
-      "SLURM_", "PMI_", "PMIX_", "PBS_JOBID=", "PE_HOSTFILE=", "LSB_JOBID=", "OMPI_MCA_orte_default_hostfile="};
+  constexpr std::string_view kPrefixes[] = {"SLURM_",
+                                            "PMI_",
+                                            "PMIX_",
+                                            "PBS_JOBID=",
+                                            "PBS_NODEFILE=",
+                                            "PE_HOSTFILE=",
+                                            "LSB_JOBID=",
+                                            "LSB_MCPU_HOSTS=",
+                                            "COBALT_",
+                                            "LOADL_HOSTFILE=",
+                                            "HYDRA_HOST_FILE=",
+                                            "OMPI_MCA_orte_default_",
+                                            "PRTE_MCA_prte_default_"};
   return !entry.starts_with("PMIX_MCA_") && !entry.starts_with("PMIX_INSTALL_PREFIX=") &&
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return entry.starts_with(prefix); });
 }
@@ -94,12 +116,14 @@ bool describes_another_job(std::string_view entry) {
 Words environment_with(const Words& defaults) {
   Words entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!describes_another_job(*entry)) {
+    if (std::string_view(*entry).starts_with("TMPDIR=")) {
+      entries.push_back("TMPDIR=" + temporary_folder());
+    } else if (!describes_another_job(*entry)) {
       entries.emplace_back(*entry);
     }
   }
   for (const std::string& entry : defaults) {
-    if (std::getenv(entry.substr(0, entry.find('=')).c_str()) == nullptr) {
+    if (describes_another_job(entry) || std::getenv(entry.substr(0, entry.find('=')).c_str()) == nullptr) {
       entries.push_back(entry);
     }
   }

@@ -18,6 +18,7 @@ from ranks.running_job import (
     RunningJob,
     errors_in,
     is_stopped,
+    read_of_process,
     saved_steps,
     steps_logged,
     wait_for,
@@ -75,6 +76,21 @@ def test_a_run_file_from_a_pipe_reaches_all_ranks_and_a_scheduler_is_ignored(sto
     assert done.returncode == 0, done.stderr
     assert "2 ranks" in done.stderr
     assert saved_steps(tmp_path / "run") == [3]
+
+
+def test_no_list_of_machines_reaches_mpirun(stoker, tmp_path):
+    absent = str(tmp_path / "absent")
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi/mca-params.conf").write_text(f"orte_default_hostfile = {tmp_path}/no-hosts\n")
+    names = ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "PBS_NODEFILE"]
+    names += ["PE_HOSTFILE", "COBALT_NODEFILE", "LOADL_HOSTFILE"]
+    stoker.env |= {"HOME": str(tmp_path)} | dict.fromkeys(names, absent)
+    settings = small_run(tmp_path, ranks=2, steps=ENDLESS)
+    with start(stoker, settings) as job:
+        job.wait_for_steps(settings["out"], 1)
+        assert absent.encode() not in read_of_process(job.rank(1), "environ")
+        job.process.terminate()
+        job.end()
 
 
 def test_progress_is_redrawn_on_a_terminal(stoker, tmp_path):
