@@ -104,7 +104,8 @@ int64_t plan(const AbsentCard& card, const AttentionPass& pass, bool determinist
 }
 
 // The back end asks for the plan's workspace and its own parts around that, or for what its own kernel would need.
-void expect_priced(const AbsentCard& card, const AttentionPass& pass, bool deterministic) {
+// Returns those bytes.
+int64_t expect_priced(const AbsentCard& card, const AttentionPass& pass, bool deterministic) {
   SCOPED_TRACE(fmt::format("sm{}, {}, {} examples, {}, deterministic {}", card.sm, Attention(pass.spec).attributes(),
                            pass.examples(), pass.backward() ? "backward" : "forward", deterministic));
   check_layouts(layouts_of(pass));
@@ -113,6 +114,7 @@ void expect_priced(const AbsentCard& card, const AttentionPass& pass, bool deter
   const int64_t planned = planned_workspace(card, pass, deterministic);
   EXPECT_GE(planned, asked);
   EXPECT_LE(planned, asked + asked / 50 + (64 << 10));
+  return asked;
 }
 
 void expect_plans(const AbsentCard& card, const AttentionSpec& spec, int64_t sequences, bool deterministic = true) {
@@ -127,17 +129,20 @@ constexpr AttentionSpec kMistral{{32, 8, 128}, 8192, 4096, 0.0884F};
 constexpr AttentionSpec kBert{.heads = {12, 12, 64}, .length = 512, .scale = 0.125F, .causal = false};
 
 TEST(Cudnn, PlansGpt2OnAnH100) {
-  expect_plans(kH100, kGpt2, 64);
+  expect_priced(kH100, pass_for(kGpt2, 64, Direction::forward), true);
 }
 
-TEST(Cudnn, PlansFp16OnAnH100) {
+TEST(Cudnn, OnlyDeterminismCostsALengthSquaredOnAnH100) {
+  const AttentionPass pass = pass_for(kGpt2, 64, Direction::backward);
+  const int64_t scores_bytes = 2 * pass.log_sums.elements() * kGpt2.length;
+  EXPECT_GE(expect_priced(kH100, pass, true), scores_bytes);
+  EXPECT_LT(expect_priced(kH100, pass, false), scores_bytes / 4);
+}
+
+TEST(Cudnn, PlansGroupsOfSevenWithARaggedLengthInFp16OnAnH100) {
   for (const Direction direction : {Direction::forward, Direction::backward}) {
-    EXPECT_NO_THROW(plan(kH100, pass_for(kQwen, 2, direction, DType::f16)));
+    expect_priced(kH100, pass_for(kQwen, 8, direction, DType::f16), true);
   }
-}
-
-TEST(Cudnn, PlansGroupsOfSevenWithARaggedLengthOnAnH100) {
-  expect_plans(kH100, kQwen, 8);
 }
 
 TEST(Cudnn, PlansTheSmallShapesOfTheStartUpTrial) {
@@ -259,13 +264,6 @@ TEST(Cudnn, VersionsWithKnownFaultsAreRefused) {
     EXPECT_NO_THROW(check_known_faults(row.request, row.accepted)) << row.reason;
   }
   EXPECT_NO_THROW(check_known_faults({.pass = backward.pass, .deterministic = false, .sm = 100}, 91800));
-}
-
-TEST(Cudnn, OnlyDeterminismCostsALengthSquaredOnAnH100) {
-  const AttentionPass pass = pass_for(kGpt2, 64, Direction::backward);
-  const int64_t scores_bytes = 2 * pass.log_sums.elements() * kGpt2.length;
-  EXPECT_GE(plan(kH100, pass, true), scores_bytes);
-  EXPECT_LT(plan(kH100, pass, false), scores_bytes / 4);
 }
 
 TEST(Cudnn, ARefusalIsAnErrorWithItsReason) {

@@ -22,6 +22,8 @@ constexpr size_t kAlignment = 256;
 constexpr size_t kGuardBytes = size_t{1} << 20;
 // Larger allocations stay sparse: they take memory only where they are written.
 constexpr size_t kMostPoisonedBytes = size_t{16} << 20;
+// Enough for an arena with the workspace of cuBLASLt.
+constexpr size_t kMostDenseBytes = size_t{64} << 20;
 
 size_t page_bytes() {
   return static_cast<size_t>(::sysconf(_SC_PAGESIZE));
@@ -81,6 +83,11 @@ void* allocate(Residence residence, size_t bytes) {
   if (::mprotect(pages, mapped, PROT_READ | PROT_WRITE) != 0) {
     ::munmap(mapping, mapped + 2 * kGuardBytes);
     violate(cudaErrorMemoryAllocation, "out of memory");
+  }
+
+  // Faults and changes of protection would otherwise take longer than most kernels.
+  if (bytes <= kMostDenseBytes) {
+    ::madvise(pages, mapped, MADV_HUGEPAGE);
   }
 
   std::byte* data = pages + mapped - padded;
@@ -152,7 +159,11 @@ void copy(void* destination, const void* source, size_t bytes, cudaMemcpyKind ki
   }
 
   if (from == Residence::pageable && to == Residence::device) {
-    // The source is staged before the call returns.
+    // The source is staged before the call returns. Most large ones only fill a workspace.
+    if (std::memcmp(first, first + 1, bytes - 1) == 0) {
+      enqueue(stream, [=, value = *first] { std::memset(target, static_cast<int>(value), bytes); });
+      return;
+    }
     enqueue(stream,
             [=, staged = std::vector<std::byte>(first, first + bytes)] { std::memcpy(target, staged.data(), bytes); });
     return;
