@@ -101,9 +101,8 @@ def test_parity_keeps_the_warnings_of_commands_that_succeed(on_stand_in, stoker)
 
 @pytest.mark.parametrize(("variant", "outcome"), [("qwen3", "passed"), ("qwen3-aligned", "FAILED")])
 def test_only_the_aligned_parity_variant_needs_the_libraries(tmp_path, variant, outcome):
-    for folder in ["scripts", "tests/parity"]:
-        (tmp_path / folder).mkdir(parents=True)
-    script = shutil.copy(SCRIPT, tmp_path / "scripts")
+    (tmp_path / "tests/parity").mkdir(parents=True)
+    script = shutil.copytree(SCRIPT.parent, tmp_path / "scripts") / SCRIPT.name
     (tmp_path / "tests/parity/run.py").write_text(f"import sys; print('{variant}: {REFUSAL}', file=sys.stderr)")
     command = [sys.executable, script, "--stoker", script, "--out", tmp_path / "out", "--only", "parity"]
     assert f"parity {outcome}" in subprocess.run(command, capture_output=True, text=True, check=False).stdout

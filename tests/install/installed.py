@@ -141,4 +141,4 @@ def check_archive(archive, built, scratch):
     check_on_this_machine(prefix, built, scratch)
     check_on_a_bare_machine(prefix, scratch / "bare")
     assert {path.name for path in prefix.glob("licenses/*")} >= {"libgomp1.txt", "zlib1g.txt"}
-    assert (prefix / "scripts/gpu-check").exists()
+    assert "--only" in run(sys.executable, "-B", prefix / "scripts/gpu-check", "--help")
