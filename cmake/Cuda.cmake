@@ -4,7 +4,7 @@
 set(STOKER_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, OFF, or ON to insist on it and on cuDNN")
 set(STOKER_CUDA_ARCHITECTURES 90 CACHE STRING "The GPUs to compile for; a release takes 75;80;89;90;100;120")
 
-if(DEFINED ENV{XDG_CACHE_HOME})
+if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
   set(stoker_cache $ENV{XDG_CACHE_HOME}/stoker)
 else()
   set(stoker_cache $ENV{HOME}/.cache/stoker)
@@ -23,7 +23,12 @@ endif()
 if(STOKER_CUDA AND CMAKE_CUDA_COMPILER)
   execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
   if(nvcc_banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
-    set(CMAKE_CUDA_ARCHITECTURES ${STOKER_CUDA_ARCHITECTURES})
+    # PTX only serves cards that are newer than all of these, so that of the newest is enough.
+    set(architectures ${STOKER_CUDA_ARCHITECTURES})
+    list(SORT architectures COMPARE NATURAL)
+    list(POP_BACK architectures newest)
+    list(TRANSFORM architectures APPEND -real REGEX "^[0-9]+$")
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} ${newest})
     set(CMAKE_CUDA_RUNTIME_LIBRARY None)
     enable_language(CUDA)
     # CMake learnt this flag in 3.25.2, and Debian 12 has 3.25.1.
