@@ -24,8 +24,10 @@ struct Places {
 #pragma unroll
     for (int index = 0; index < Diagonal::kMostBlocks; ++index) {
       const int64_t own_row = row - blocks[index].first;
-      if (column / rank == index && own_row >= 0 && own_row < blocks[index].count) {
-        found = (before + own_row) * rank + column % rank;
+      // From column / rank == index, nvcc for sm100 would make an index into `blocks`, and move them to the stack.
+      const int64_t own_column = column - index * rank;
+      if (own_column >= 0 && own_column < rank && own_row >= 0 && own_row < blocks[index].count) {
+        found = (before + own_row) * rank + own_column;
       }
       before += blocks[index].count;
     }
