@@ -1,12 +1,28 @@
 """A Hugging Face hub on the loopback interface, with a second server as its storage for large files."""
 
 import hashlib
+import json
+import random
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 REPOSITORY = "owner/model"
+TOKEN = "hf_madeUpForThisTest"
+WEIGHTS = random.Random(0).randbytes(300_000)
+ETAG = hashlib.sha256(WEIGHTS).hexdigest()
+SMALL = {"config.json": b'{"model_type": "gpt2"}', "tokenizer.json": b"{ }", "tokenizer_config.json": b"{}"}
+FILES = SMALL | {"model.safetensors": WEIGHTS}
+
+
+def sharded(*names):
+    index = {"weight_map": {f"tensor{number}": name for number, name in enumerate(names)}}
+    return SMALL | {"model.safetensors.index.json": json.dumps(index).encode()}
+
+
+def content_of(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @dataclass
