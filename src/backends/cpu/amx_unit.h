@@ -8,6 +8,7 @@
 
 #include "backends/cpu/amx.h"
 #include "backends/cpu/machine.h"
+#include "backends/cpu/tile_copies.h"
 #include "backends/cpu/tile_product.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,58 +16,18 @@ namespace stoker::cpu::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_AVX3
 
-// 16 rows of 16 floats.
-struct Patch {
-  alignas(kLineBytes) float values[kLanes * kLanes];
-
-  View view() { return view_of(values, kLanes); }
-};
-
-// Each round interleaves the first half of the rows with the second, which turns an element's row and column number,
-// written one after the other, by one bit.
-inline HWY_NOINLINE void transpose_patch(View source, Patch& patch) {
-  const __m512i lower = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-  const __m512i upper = _mm512_setr_epi32(8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-  Floats rows[2][kLanes];
-#pragma GCC unroll 16
-  for (int64_t row = 0; row < kLanes; ++row) {
-    rows[0][row] = load(source.floats() + row * source.stride);
-  }
-#pragma GCC unroll 4
-  for (int round = 0; round < 4; ++round) {
-    const Floats* const from = rows[round % 2];
-    Floats* const to = rows[1 - round % 2];
-#pragma GCC unroll 8
-    for (int64_t row = 0; row < kLanes / 2; ++row) {
-      to[2 * row].raw = _mm512_permutex2var_ps(from[row].raw, lower, from[row + kLanes / 2].raw);
-      to[2 * row + 1].raw = _mm512_permutex2var_ps(from[row].raw, upper, from[row + kLanes / 2].raw);
-    }
-  }
-#pragma GCC unroll 16
-  for (int64_t row = 0; row < kLanes; ++row) {
-    store(rows[0][row], patch.values + row * kLanes);
-  }
-}
-
 // The first 16 of those rows and columns of a factor, in fp32, with zeros for any that are lacking.
-HWY_INLINE View patch_of(const Factor& factor, Range rows, Range columns, Patch& patch) {
-  View source = patch.view();
+HWY_INLINE View patch_of(const Factor& factor, Range rows, Range columns, Patch& room) {
   if (rows.count <= 0 || columns.count <= 0) {
-    patch = {};
-    return source;
+    room = {};
+    return room.view();
   }
-  source = factor.at(rows.first, columns.first);
-  if (source.dtype != DType::f32 || rows.count < kLanes || columns.count < kLanes) {
-    patch = {};
-    widen_tile(source, std::min(kLanes, (factor.transposed ? columns : rows).count),
-               std::min(kLanes, (factor.transposed ? rows : columns).count), patch.view());
-    source = patch.view();
+  const View corner = factor.at(rows.first, columns.first);
+  if (!factor.transposed) {
+    return whole_patch(corner, rows.count, columns.count, room);
   }
-  if (factor.transposed) {
-    transpose_patch(source, patch);
-    source = patch.view();
-  }
-  return source;
+  transpose_patch(whole_patch(corner, columns.count, rows.count, room), room.view());
+  return room.view();
 }
 
 // Writes a tile of each part. A word pairs the same place of the two patches: the order within a step of the depth is

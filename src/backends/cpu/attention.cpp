@@ -14,57 +14,69 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-void scale_row(View source, float factor, View destination, int64_t columns) {
-  for_each_vector(0, columns, [&](int64_t i, int64_t count) {
-    store(load(source, i, count) * splat(factor), destination, i, count);
-  });
+// `source` has room for whole vectors.
+void scale_row(const float* source, float factor, View destination, int64_t columns) {
+  for_each_vector(0, columns,
+                  [&](int64_t i, int64_t count) { store(load(source + i) * splat(factor), destination, i, count); });
 }
 
 // The online softmax: each query keeps its largest score so far, and sums that are relative to it.
-void attend(const AttentionSpec& spec, const QueryTile& tile, const Tiles& tiles, View y, float* log_sums) {
-  const int64_t size = spec.heads.size;
+struct RunningSoftmax {
+  // Finite, so that a step in which a query sees nothing gives it weights of 0 and not NaN.
+  RunningSoftmax() { std::fill_n(peaks, kTile, std::numeric_limits<float>::lowest()); }
+
+  // Turns the scores of a vector of queries into weights.
+  void weigh(float* scores, int64_t keys, int64_t column) {
+    // Two chains, since each maximum waits for the one before.
+    Floats even = load(scores + (keys - 1) * kTile);
+    Floats odd = even;
+    for (int64_t key = 0; key + 1 < keys; key += 2) {
+      even = hn::Max(even, load(scores + key * kTile));
+      odd = hn::Max(odd, load(scores + (key + 1) * kTile));
+    }
+    const Floats peak = hn::Max(load(peaks + column), hn::Max(even, odd));
+    Floats sum = splat(0);
+    for (int64_t key = 0; key < keys; ++key) {
+      const Floats weight = exponential(load(scores + key * kTile) - peak);
+      store(weight, scores + key * kTile);
+      sum = sum + weight;
+    }
+    const Floats correction = exponential(load(peaks + column) - peak);
+    store(correction, corrections + column);
+    store(hn::MulAdd(load(sums + column), correction, sum), sums + column);
+    store(peak, peaks + column);
+  }
+
   float peaks[kTile];
   float sums[kTile] = {};
-  float corrections[kTile];
-  // Finite, so that a tile in which a query sees nothing gives it weights of 0 and not NaN.
-  std::fill_n(peaks, kTile, std::numeric_limits<float>::lowest());
-  widen_transposed(tile.queries, tile.count, size, tiles.query_columns);
+  float corrections[kTile];  // by which the last step shrank all that came before it
+};
 
-  const int64_t start = tile.seen.first;
-  for (int64_t first = start; first < tile.seen.end(); first += kTile) {
-    const int64_t count = std::min(kTile, tile.seen.end() - first);
-    score_keys(spec, tile, first, count, tiles);
-    scale_and_mask(spec, tile, first, count, tiles.scores);
-    for (int64_t column = 0; column < tile.count; column += kLanes) {
-      float* const scores = tiles.scores.floats() + column;
-      Floats peak = load(peaks + column);
-      for (int64_t key = 0; key < count; ++key) {
-        peak = hn::Max(peak, load(scores + key * kTile));
-      }
-      Floats sum = splat(0);
-      for (int64_t key = 0; key < count; ++key) {
-        const Floats weight = exponential(load(scores + key * kTile) - peak);
-        store(weight, scores + key * kTile);
-        sum = sum + weight;
-      }
-      const Floats correction = exponential(load(peaks + column) - peak);
-      store(correction, corrections + column);
-      store(hn::MulAdd(load(sums + column), correction, sum), sums + column);
-      store(peak, peaks + column);
+HWY_FLATTEN void attend(const AttentionSpec& spec, const QueryTile& tile, const Tiles& tiles, View y, float* log_sums) {
+  const int64_t size = spec.heads.size;
+  const View result = tiles.result;
+  RunningSoftmax softmax;
+  load_queries(spec, tile, tiles);
+  clear_row(result, tile.count * result.stride);
+
+  for (KeyStep step = step_from(tile.seen.first, spec, tile); step.keys.count > 0;
+       step = step_from(step.keys.end(), spec, tile)) {
+    const auto [keys, queries] = step;
+    score_keys(spec, tile, step, tiles);
+    for (int64_t column = queries.first; column < queries.end(); column += kLanes) {
+      softmax.weigh(tiles.scores.floats() + column, keys.count, column);
     }
-    if (first != start) {
-      for (int64_t query = 0; query < tile.count; ++query) {
-        scale_row(tiles.result.at(query), corrections[query], tiles.result.at(query), round_up(size, kLanes));
-      }
+    for (int64_t query = queries.first; keys.first > tile.seen.first && query < queries.end(); ++query) {
+      scale_row(result.at(query).floats(), softmax.corrections[query], result.at(query), round_up(size, kLanes));
     }
-    const Write write = first == start ? Write::assign : Write::add;
-    multiply({transposed(tiles.scores), tiles.values, tiles.result, tile.count, size, count, write});
+    multiply({transposed(tiles.scores.at(0, queries.first)), tiles.values, result.at(queries.first), queries.count,
+              size, keys.count, Write::add});
   }
 
   for (int64_t query = 0; query < tile.count; ++query) {
-    scale_row(tiles.result.at(query), 1 / sums[query], y.at(query), size);
+    scale_row(result.at(query).floats(), 1 / softmax.sums[query], y.at(query), size);
     if (log_sums != nullptr) {
-      log_sums[query] = peaks[query] + std::log(sums[query]);
+      log_sums[query] = softmax.peaks[query] + std::log(softmax.sums[query]);
     }
   }
 }

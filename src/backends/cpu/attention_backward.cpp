@@ -38,12 +38,12 @@ struct TileGradients {
 };
 
 // With P the softmax of the scores S:  dV = P^T dy,  dS = scale P (dy V^T - rowsum(dy y)),  dQ = dS K,  dK = dS^T Q.
-void attend_backward(const AttentionSpec& spec, const QueryTile& tile, const BackwardTiles& tiles,
-                     const TileGradients& gradients) {
+HWY_FLATTEN void attend_backward(const AttentionSpec& spec, const QueryTile& tile, const BackwardTiles& tiles,
+                                 const TileGradients& gradients) {
   const int64_t size = spec.heads.size;
   widen_tile(tile.queries, tile.count, size, tiles.queries);
   widen_tile(gradients.dy, tile.count, size, tiles.dy);
-  widen_transposed(tiles.queries, tile.count, size, tiles.query_columns);
+  load_queries(spec, tile, tiles);
   widen_transposed(tiles.dy, tile.count, size, tiles.dy_columns);
   float log_sums[kTile] = {};
   float row_sums[kTile] = {};
@@ -56,29 +56,32 @@ void attend_backward(const AttentionSpec& spec, const QueryTile& tile, const Bac
     log_sums[query] = gradients.log_sums[query];
   }
 
-  const int64_t start = tile.seen.first;
-  for (int64_t first = start; first < tile.seen.end(); first += kTile) {
-    const int64_t count = std::min(kTile, tile.seen.end() - first);
-    const View weights = tiles.scores;
-    const View slopes = tiles.score_gradients;
-    score_keys(spec, tile, first, count, tiles);
-    scale_and_mask(spec, tile, first, count, weights);
-    multiply({as_stored(tiles.values), tiles.dy_columns, slopes, count, tile.count, size, Write::assign});
-    for (int64_t column = 0; column < tile.count; column += kLanes) {
-      const Floats log_sum = load(log_sums + column);
-      const Floats row_sum = load(row_sums + column);
+  clear_row(tiles.result, tile.count * tiles.result.stride);
+  for (KeyStep step = step_from(tile.seen.first, spec, tile); step.keys.count > 0;
+       step = step_from(step.keys.end(), spec, tile)) {
+    const auto [keys, queries] = step;
+    const View weights = tiles.scores.at(0, queries.first);
+    const View slopes = tiles.score_gradients.at(0, queries.first);
+    score_keys(spec, tile, step, tiles);
+    multiply({as_stored(tiles.values), tiles.dy_columns.at(0, queries.first), slopes, keys.count, queries.count, size,
+              Write::assign});
+    for (int64_t column = 0; column < queries.count; column += kLanes) {
+      const Floats log_sum = load(log_sums + queries.first + column);
+      const Floats row_sum = load(row_sums + queries.first + column);
       const Floats scale = splat(spec.scale);
-      for (int64_t i = column; i < count * kTile; i += kTile) {
+      for (int64_t i = column; i < keys.count * kTile; i += kTile) {
         const Floats weight = exponential(load(weights.floats() + i) - log_sum);
         store(weight, weights.floats() + i);
         store(weight * (load(slopes.floats() + i) - row_sum) * scale, slopes.floats() + i);
       }
     }
-    const int64_t row = first - gradients.first_summed;
-    multiply({as_stored(weights), tiles.dy, gradients.value_sums.at(row), count, size, tile.count, Write::add});
-    multiply({as_stored(slopes), tiles.queries, gradients.key_sums.at(row), count, size, tile.count, Write::add});
-    const Write write = first == start ? Write::assign : Write::add;
-    multiply({transposed(slopes), tiles.keys, tiles.result, tile.count, size, count, write});
+    const int64_t row = keys.first - gradients.first_summed;
+    multiply({as_stored(weights), tiles.dy.at(queries.first), gradients.value_sums.at(row), keys.count, size,
+              queries.count, Write::add});
+    multiply({as_stored(slopes), tiles.queries.at(queries.first), gradients.key_sums.at(row), keys.count, size,
+              queries.count, Write::add});
+    multiply(
+        {transposed(slopes), tiles.keys, tiles.result.at(queries.first), queries.count, size, keys.count, Write::add});
   }
   for (int64_t query = 0; query < tile.count; ++query) {
     copy_row(tiles.result.at(query), gradients.queries.at(query), size);

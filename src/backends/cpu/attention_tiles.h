@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "backends/cpu/examples.h"
+#include "backends/cpu/tile_copies.h"
 #include "backends/cpu/tile_product.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -57,36 +58,70 @@ std::vector<SomeTiles> tiles_for_each_thread(const Heads& heads, Resources& reso
   return tiles;
 }
 
-// Loads `count` keys and values from position `first` on, and finds their unscaled scores.
-inline void score_keys(const AttentionSpec& spec, const QueryTile& tile, int64_t first, int64_t count,
-                       const Tiles& tiles) {
-  const int64_t size = spec.heads.size;
-  widen_tile(tile.keys.at(first), count, size, tiles.keys);
-  widen_tile(tile.values.at(first), count, size, tiles.values);
-  multiply({as_stored(tiles.keys), tiles.query_columns, tiles.scores, count, tile.count, size, Write::assign});
+// Some keys, and the columns of the tile's queries that see any of them, from the start of a vector on.
+struct KeyStep {
+  Interval keys;
+  Interval queries;
+};
+
+// It has no keys once `first` is past those that the tile sees.
+inline KeyStep step_from(int64_t first, const AttentionSpec& spec, const QueryTile& tile) {
+  // Among the queries' own positions half of the pairs are masked, and shorter steps leave out more of those.
+  constexpr int64_t kDiagonalStep = std::max<int64_t>(2 * kLanes, 16);
+  int64_t count = std::min(kTile, tile.seen.end() - first);
+  if (!spec.causal) {
+    return {{first, count}, {0, tile.count}};
+  }
+  count = std::min(count, first < tile.position ? tile.position - first : kDiagonalStep);
+  const int64_t begin = std::max<int64_t>(first - tile.position, 0) / kLanes * kLanes;
+  const int64_t end = spec.window == 0 ? tile.end() : std::min(tile.end(), first + count - 1 + spec.window);
+  return {{first, count}, {begin, end - tile.position - begin}};
 }
 
-// Scales the scores, and sets those of keys that a query may not see to -infinity.
-inline void scale_and_mask(const AttentionSpec& spec, const QueryTile& tile, int64_t first, int64_t count,
-                           View scores) {
-  const Floats scale = splat(spec.scale);
+// Sets the scores of keys that a query may not see to -infinity.
+inline void hide_unseen(const AttentionSpec& spec, const QueryTile& tile, KeyStep step, View scores) {
   const Floats hidden = splat(-std::numeric_limits<float>::infinity());
-  const int64_t window = spec.window == 0 ? tile.end() : spec.window;
-  for (int64_t key = 0; key < count; ++key) {
-    float* const row = scores.at(key).floats();
+  for (int64_t key = 0; key < step.keys.count; ++key) {
+    float* const row = scores.floats() + key * kTile;
     // The columns of the queries that see this key.
-    const int64_t from = spec.causal ? first + key - tile.position : 0;
-    const int64_t to = from + window;
-    for (int64_t column = 0; column < tile.count; column += kLanes) {
-      Floats score = load(row + column) * scale;
-      if (column < from) {
-        score = hn::IfThenElse(hn::FirstN(FloatTag(), std::min(from - column, kLanes)), hidden, score);
-      }
-      if (column + kLanes > to) {
-        score = hn::IfThenElse(hn::FirstN(FloatTag(), std::max<int64_t>(to - column, 0)), score, hidden);
-      }
-      store(score, row + column);
+    const int64_t from = step.keys.first + key - tile.position;
+    const int64_t to = spec.window == 0 ? tile.count : from + spec.window;
+    for (int64_t column = step.queries.first; column < from; column += kLanes) {
+      const auto before = hn::FirstN(FloatTag(), std::min(from - column, kLanes));
+      store(hn::IfThenElse(before, hidden, load(row + column)), row + column);
     }
+    if (to >= tile.count) {
+      continue;
+    }
+    for (int64_t column = to / kLanes * kLanes; column < step.queries.end(); column += kLanes) {
+      const auto within = hn::FirstN(FloatTag(), std::max<int64_t>(to - column, 0));
+      store(hn::IfThenElse(within, load(row + column), hidden), row + column);
+    }
+  }
+}
+
+// The queries take the scale, which is less work than scaling all their scores.
+inline void load_queries(const AttentionSpec& spec, const QueryTile& tile, const Tiles& tiles) {
+  widen_transposed(tile.queries, tile.count, spec.heads.size, tiles.query_columns);
+  float* const columns = tiles.query_columns.floats();
+  const Floats scale = splat(spec.scale);
+  for (int64_t column = 0; column < tile.count; column += kLanes) {
+    for (int64_t i = column, end = spec.heads.size * kTile; i < end; i += kTile) {
+      store(load(columns + i) * scale, columns + i);
+    }
+  }
+}
+
+// Loads a step's keys and values, and finds their scores.
+inline void score_keys(const AttentionSpec& spec, const QueryTile& tile, KeyStep step, const Tiles& tiles) {
+  const int64_t size = spec.heads.size;
+  const auto [keys, queries] = step;
+  widen_tile(tile.keys.at(keys.first), keys.count, size, tiles.keys);
+  widen_tile(tile.values.at(keys.first), keys.count, size, tiles.values);
+  multiply({as_stored(tiles.keys), tiles.query_columns.at(0, queries.first), tiles.scores.at(0, queries.first),
+            keys.count, queries.count, size, Write::assign});
+  if (spec.causal) {
+    hide_unseen(spec, tile, step, tiles.scores);
   }
 }
 

@@ -92,7 +92,7 @@ class BlockMultiplier {
   }
 
   // Writes what a strip's sums start from, and says whether there is anything.
-  bool start_sums(const Product& product, Range rows, Range columns, View sums) const {
+  HWY_FLATTEN bool start_sums(const Product& product, Range rows, Range columns, View sums) const {
     if (product.accumulates) {
       if (!sums_in_place_) {
         widen_tile(product.result.at(rows.first, columns.first), rows.count, columns.count, sums);
@@ -134,7 +134,8 @@ class BlockMultiplier {
     if (owner.depth.first == 0) {
       ahead.add(owner.product->addend.at(rows.first, owner.columns.first), rows.count, owner.columns.count);
     }
-    ahead.add(owner.product->result.at(rows.first, owner.columns.first), rows.count, owner.columns.count);
+    ahead.add(owner.product->result.at(rows.first, owner.columns.first), rows.count, owner.columns.count,
+              Lookahead::Use::write);
     const Factor& left = owner.product->left;
     ahead.add(left.at(rows.first, owner.depth.first), left.transposed ? owner.depth.count : rows.count,
               left.transposed ? rows.count : owner.depth.count);

@@ -44,10 +44,12 @@ struct Slab {
 // The processor's own prefetcher cannot: the pieces are short and far apart.
 class Lookahead {
  public:
-  void add(View corner, int64_t rows, int64_t columns) {
+  enum class Use { read, write };
+
+  void add(View corner, int64_t rows, int64_t columns, Use use = Use::read) {
     if (corner && rows > 0) {
       const int64_t size = corner.element_bytes();
-      regions_[count_++] = {corner.data, rows, columns * size, corner.stride * size};
+      regions_[count_++] = {corner.data, rows, columns * size, corner.stride * size, use};
     }
   }
 
@@ -58,7 +60,7 @@ class Lookahead {
     Region& region = regions_[count_ - 1];
 #pragma GCC unroll 4
     for (int64_t line = 0; line < kLinesPerStep; ++line) {
-      __builtin_prefetch(region.row + offset_ + line * kLineBytes, 0, 2);
+      fetch(region.row + offset_ + line * kLineBytes, region.use);
     }
     offset_ += kLinesPerStep * kLineBytes;
     if (offset_ >= region.row_bytes) {
@@ -75,7 +77,23 @@ class Lookahead {
     int64_t rows;
     int64_t row_bytes;
     int64_t stride_bytes;
+    Use use;
   };
+
+  // A line that arrives as a shared copy must still be taken from the other cores when it is written.
+  [[gnu::always_inline]] static void fetch(const std::byte* line, Use use) {
+    if (use == Use::read) {
+      __builtin_prefetch(line, 0, 2);
+      return;
+    }
+#if defined(__x86_64__)
+    // The builtin would need -mprfchw. Processors that lack the instruction ignore it.
+    asm volatile("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1, 2);
+#endif
+  }
+
   std::array<Region, 4> regions_{};
   int count_ = 0;
   int64_t offset_ = 0;

@@ -117,7 +117,7 @@ Task activation(const Activation& op, const Call& call, Resources& /*resources*/
 }
 
 // `sums` is optional, and gains the result.
-void activation_backward_row(ActivationKind kind, bool gated, View dy, View x, View dx, View sums) {
+HWY_FLATTEN void activation_backward_row(ActivationKind kind, bool gated, View dy, View x, View dx, View sums) {
   const int64_t width = dy.stride;
   for_each_vector(0, width, [=](int64_t i, int64_t count) {
     const Curve curve = activate(kind, load(x, i, count));

@@ -1,6 +1,7 @@
 #include "backends/cpu/executable.h"
 
 #include <optional>
+
 #include "backends/cpu/threads.h"
 #include "base/error.h"
 

@@ -21,7 +21,7 @@ struct RowStatistics {
 };
 
 // The variance is taken about the mean in a second pass: the mean square less the squared mean would cancel.
-RowStatistics measure_row(View row, int64_t width, NormKind kind, float eps) {
+HWY_FLATTEN RowStatistics measure_row(View row, int64_t width, NormKind kind, float eps) {
   float mean = 0;
   if (kind == NormKind::layer) {
     Floats sum = splat(0);
@@ -40,7 +40,7 @@ HWY_INLINE Floats standardize(Floats value, RowStatistics statistics) {
   return (value - splat(statistics.mean)) * splat(statistics.scale);
 }
 
-void normalize_row(View row, RowStatistics statistics, View weight, View bias, View y, int64_t width) {
+HWY_FLATTEN void normalize_row(View row, RowStatistics statistics, View weight, View bias, View y, int64_t width) {
   for_each_vector(0, width, [&](int64_t i, int64_t count) {
     const Floats shift = bias ? load(bias, i, count) : splat(0);
     store(hn::MulAdd(standardize(load(row, i, count), statistics), load(weight, i, count), shift), y, i, count);
@@ -60,7 +60,7 @@ struct RowBackward {
 
 // With n the standardized row and g = dy x weight:  ds = scale (g - mean(g) - n mean(g n)).
 // An RMS norm has no mean(g) term, since it subtracts no mean.
-void backward_row(RowBackward row, RowStatistics statistics, int64_t width, NormKind kind) {
+HWY_FLATTEN void backward_row(RowBackward row, RowStatistics statistics, int64_t width, NormKind kind) {
   Floats sum = splat(0);
   Floats projection = splat(0);
   for_each_vector(0, width, [&](int64_t i, int64_t count) {

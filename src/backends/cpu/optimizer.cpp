@@ -52,8 +52,8 @@ struct Bucket {
   View rounded;
 };
 
-void update_range(Bucket bucket, const AdamWSettings& settings, const Controls& controls, double clip, double decay,
-                  int64_t begin, int64_t end) {
+HWY_FLATTEN void update_range(Bucket bucket, const AdamWSettings& settings, const Controls& controls, double clip,
+                              double decay, int64_t begin, int64_t end) {
   const auto constant = [](double value) { return splat(static_cast<float>(value)); };
   const Floats clipping = constant(clip);
   const Floats beta1 = constant(settings.beta1);

@@ -134,6 +134,7 @@ HWY_INLINE void accumulate(Floats value, View row, int64_t index, int64_t count)
 }
 
 // Calls body(index, count) for each vector of a range. Flattening makes `count` a constant in all but the last call.
+// A hot caller is flattened too: on its own, this loop must load what the body captured anew after each store.
 template <typename Body>
 HWY_FLATTEN inline void for_each_vector(int64_t begin, int64_t end, const Body& body) {
   int64_t index = begin;
@@ -145,11 +146,11 @@ HWY_FLATTEN inline void for_each_vector(int64_t begin, int64_t end, const Body& 
   }
 }
 
-inline void copy_row(View source, View destination, int64_t columns) {
+HWY_FLATTEN inline void copy_row(View source, View destination, int64_t columns) {
   for_each_vector(0, columns, [&](int64_t i, int64_t count) { store(load(source, i, count), destination, i, count); });
 }
 
-inline void add_row(View source, View destination, int64_t columns) {
+HWY_FLATTEN inline void add_row(View source, View destination, int64_t columns) {
   for_each_vector(0, columns,
                   [&](int64_t i, int64_t count) { accumulate(load(source, i, count), destination, i, count); });
 }

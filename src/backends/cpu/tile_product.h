@@ -1,4 +1,4 @@
-// The product of two small fp32 matrices that lie in cache, and the copies that bring them there.
+// The product of two small fp32 matrices that lie in cache.
 #if defined(STOKER_CPU_TILE_PRODUCT_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef STOKER_CPU_TILE_PRODUCT_H
 #undef STOKER_CPU_TILE_PRODUCT_H
@@ -162,33 +162,6 @@ HWY_INLINE void multiply_columns(const TileProduct& tile, int64_t column, Side& 
 template <typename Side = NothingOnTheSide>
 HWY_NOINLINE void multiply(const TileProduct& tile, Side&& side = {}) {
   multiply_columns<kRegisterVectors>(tile, 0, side);
-}
-
-// Copies a matrix into fp32 rows, which it fills up to whole vectors with zeros.
-inline HWY_NOINLINE void widen_tile(View source, int64_t rows, int64_t columns, View tile) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const View from = source.at(row);
-    float* const to = tile.at(row).floats();
-    for_each_vector(0, columns, [&](int64_t i, int64_t count) { store(load(from, i, count), to + i); });
-  }
-}
-
-// The same, with the source's columns as the tile's rows.
-inline HWY_NOINLINE void widen_transposed(View source, int64_t rows, int64_t columns, View tile) {
-  alignas(kLineBytes) float quads[4 * kLanes];
-  for (int64_t row = 0; row < round_up(rows, kLanes); row += 4) {
-    const View from = source.at(row);
-    const int64_t present = rows - row;
-    float* const to = tile.floats() + row;
-    for_each_vector(0, columns, [&](int64_t i, int64_t count) {
-      const auto part = [&](int64_t r) { return r < present ? load(from, r * from.stride + i, count) : splat(0); };
-      hn::StoreInterleaved4(part(0), part(1), part(2), part(3), FloatTag(), quads);
-#pragma GCC unroll 16
-      for (int64_t lane = 0; lane < count; ++lane) {
-        std::memcpy(to + (i + lane) * tile.stride, quads + 4 * lane, 4 * sizeof(float));
-      }
-    });
-  }
 }
 
 }  // namespace stoker::cpu::HWY_NAMESPACE

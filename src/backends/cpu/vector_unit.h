@@ -8,6 +8,7 @@
 
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/machine.h"
+#include "backends/cpu/tile_copies.h"
 #include "backends/cpu/tile_product.h"
 
 HWY_BEFORE_NAMESPACE();
