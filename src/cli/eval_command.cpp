@@ -123,6 +123,7 @@ int eval_command(const Request& request) {
       compile_options(architecture, *backend, precision_named(*settings.precision),
                       {.length = *settings.seq_len,
                        .examples = sequences->most_examples(),
+                       .has_unscored_rows = sequences->has_unscored_rows(),
                        .expert_capacity = settings.expert_capacity.value_or(Shape{}.expert_capacity)},
                       layout);
   const Shape& shape = options.shape;

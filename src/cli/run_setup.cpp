@@ -171,6 +171,7 @@ CompileOptions RunSetup::options_for(const Settings& fixed) const {
                        .dropout = static_cast<float>(*settings.dropout),
                        .examples = sequences->most_examples(),
                        .attended = sequences->training.attended(),
+                       .has_unscored_rows = sequences->training.has_unscored_rows(),
                        .expert_capacity = settings.expert_capacity.value_or(Shape{}.expert_capacity)};
   CompileOptions options =
       compile_options(inputs.architecture(), *backend, precision_named(*settings.precision), shape, layout);

@@ -67,6 +67,10 @@ int64_t Sequences::cut(const TokenStream& part, bool pack) {
   return packing.sequences();
 }
 
+bool Sequences::has_unscored_rows() const {
+  return std::ranges::any_of(packings_, [](const auto& packing) { return packing != nullptr; });
+}
+
 Sequences::Turn Sequences::turn_of(int64_t draws) const {
   if (claims_.empty()) {
     return {0, draws, {0, count()}};

@@ -34,6 +34,8 @@ class Sequences {
   int64_t count_in(size_t part) const { return ends_[part] - (part > 0 ? ends_[part - 1] : 0); }
   // What Shape::examples must be at least. It is 0 if attention alone keeps examples and padding apart.
   int64_t most_examples() const { return most_examples_; }
+  // Padding, or the prompts of examples.
+  bool has_unscored_rows() const;
   // For Shape::attended.
   double attended() const {
     return counts_.pairs / (static_cast<double>(count()) * attended_pairs(objective_, seq_len_));

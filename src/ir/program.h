@@ -161,6 +161,9 @@ struct Program {
   // In its space's allocation.
   int64_t address_of(const Operand& operand, int64_t repeat = 0, int frame = 0) const;
   int64_t device_bytes() const;
+  double model_flops(int64_t tokens, int64_t scored) const {
+    return flops_per_token * static_cast<double>(tokens) - flops_only_if_scored * static_cast<double>(tokens - scored);
+  }
   // With no chunk left out.
   Work work(const Schedule& schedule) const;
   // Those in which the rank communicates, in an order that all ranks share.

@@ -72,7 +72,8 @@ class Loop {
       remark_on_rounds(step);
     }
     if (options_.peak_flops > 0) {
-      metrics.mfu = runner_.program().flops_per_token * metrics.tokens_per_s() / options_.peak_flops;
+      const double flops = runner_.program().model_flops(batch.input_tokens, batch.scored_tokens);
+      metrics.mfu = flops / metrics.step_seconds / options_.peak_flops;
     }
     return metrics;
   }

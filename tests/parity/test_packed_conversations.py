@@ -1,10 +1,11 @@
 """Packed conversations of uneven lengths train as PyTorch trains on each one alone."""
 
 import functools
+import math
 
 import pytest
 import torch
-from data.chat_data import show, uneven_conversations, write_records, write_template
+from data.chat_data import messages, show, uneven_conversations, write_records, write_template
 from small_models import VARIANTS, make_model
 
 LENGTH = 96
@@ -89,6 +90,27 @@ def test_a_head_that_leaves_out_chunks(stoker, case_of, tmp_path, device):
     program = stoker("train", "--print-program", **case.inputs, batch_size=12, **settings).stdout
     assert case.scored <= 576 and "if any of the rows 0 to 575 is scored" in program
     assert_trains_alike(stoker, case, tmp_path / "run", **settings)
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_mfu_counts_the_head_for_the_scored_rows_alone(stoker, case_of, tmp_path, pack):
+    """Two steps of equally many tokens, of which the second scores 60 more."""
+    case = case_of("qwen3")
+    records = [{"messages": messages("q" * (71 - answer), "a" * answer)} for answer in [4, 64]]
+    run = case.inputs | {"data": write_records(tmp_path / "two.jsonl", records), "pack": pack, "shuffle": False}
+    run |= {"device": "cpu", "batch_size": 1, "steps": 2, "val_fraction": 0}
+    stoker("train", **run, out=tmp_path / "run")
+    first, second = stoker.metrics(tmp_path / "run")
+    assert second["tokens"] == 2 * first["tokens"]
+
+    vocabulary, width = case.model.lm_head.weight.shape
+    head = 6 * width * math.ceil(vocabulary / 64) * 64
+    unscored = [
+        first["tokens"] - sum(example["scored"]) for example in show(stoker, **case.inputs | {"data": run["data"]})
+    ]
+    flops = [stoker.json("plan", **run)["flops_per_token"] * first["tokens"] - head * rows for rows in unscored]
+    work = [line["mfu"] * line["step_seconds"] for line in [first, second]]
+    assert work[1] / work[0] == pytest.approx(flops[1] / flops[0], rel=1e-6)
 
 
 def test_evaluation(stoker, case_of, device):
