@@ -72,19 +72,22 @@ std::string recipe_of(const DocumentEncoding& encoding) {
                      encoding.labels.fingerprint());
 }
 
-// What decides a source's records, beside its format and its bytes.
-std::string reading_of(const Source& source) {
+// A shard's key and what else decides its records. That stays out of the key, which the shard's checksum covers: runs
+// know large data by its checksums, and must still resume when a shard is made again with the same ids.
+std::string name_of_shard(const std::string& key, SourceSpan group) {
   // Raise it with any change to the conversation that a record gives. Shards of documents then stay in use.
   constexpr int kConversationsVersion = 2;
-  std::string reading = source.format == Format::plain_text ? "" : fingerprint_of(source.columns);
-  if (source.format == Format::table) {
-    const TableDialect& dialect = source.dialect;
-    reading += fmt::format(" {} {} {}", dialect.separator, dialect.pads_cells, dialect.header_line);
+  std::string reading;
+  for (const Source& source : group) {
+    if (source.format == Format::table) {
+      const TableDialect& dialect = source.dialect;
+      reading += fmt::format(" {} {} {}", dialect.separator, dialect.pads_cells, dialect.header_line);
+    }
+    if (source.columns.take_template()) {
+      reading += fmt::format(" {}", kConversationsVersion);
+    }
   }
-  if (source.columns.take_template()) {
-    reading += fmt::format(" {}", kConversationsVersion);
-  }
-  return reading;
+  return reading.empty() ? key : hash_of(key + reading);
 }
 
 int64_t largest_id_of(const DocumentEncoding& encoding) {
@@ -129,13 +132,18 @@ class ShardMaker {
     const std::string recipe = recipe_of(encoding);
     const std::string key =
         findings_.recall(fmt::format("shard: {} {}", stamp, recipe), [&] { return key_of(group, recipe); });
+    const std::string name = name_of_shard(key, group);
+    const Path path = cache_.path_of(name);
     std::shared_ptr<const Shard> shard;
     const auto is_whole = [&] {
-      shard = find(key, group);
+      shard = find(path, key, group);
       return shard != nullptr;
     };
     if (!is_whole()) {
-      cache_.fill(key, is_whole, [&](OpenFile& file) {
+      cache_.fill(name, is_whole, [&](OpenFile& file) {
+        if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
+          warn("the cached shard {} is damaged, and is being made again.", path.string());
+        }
         write(file, key, group, encoding);
         // Its key would no longer match its ids.
         if (stamp_of(group) != stamp) {
@@ -145,10 +153,10 @@ class ShardMaker {
         shard = std::make_shared<Shard>(file.path(), Sources(group.begin(), group.end()));
       });
     }
-    findings_.note(soundness_key(stamp_of(cache_.path_of(key))));
+    findings_.note(soundness_key(stamp_of(path)));
     done_ += text_bytes(group);
     progress_.update(done_);
-    paths_.push_back(cache_.path_of(key));
+    paths_.push_back(path);
     return shard;
   }
 
@@ -174,14 +182,14 @@ class ShardMaker {
       if (static_cast<int64_t>(std::filesystem::file_size(source.path, ignored)) != source.bytes) {
         refuse_as_changed(source.path.string());
       }
-      key.add(fmt::format("{} {} {}\n", static_cast<int>(source.format), content.digest(), reading_of(source)));
+      const std::string column = source.format == Format::plain_text ? "" : fingerprint_of(source.columns);
+      key.add(fmt::format("{} {} {}\n", static_cast<int>(source.format), content.digest(), column));
     }
     return key.digest();
   }
 
-  std::shared_ptr<const Shard> find(const std::string& key, SourceSpan group) const {
+  std::shared_ptr<const Shard> find(const Path& path, const std::string& key, SourceSpan group) const {
     try {
-      const Path path = cache_.path_of(key);
       auto shard = std::make_shared<const Shard>(path, Sources(group.begin(), group.end()),
                                                  scrutiny_for(findings_, stamp_of(path)));
       return shard->key() == key && shard->tallies().size() == group.size() ? shard : nullptr;
@@ -191,10 +199,6 @@ class ShardMaker {
   }
 
   void write(OpenFile& file, const std::string& key, SourceSpan group, const DocumentEncoding& encoding) {
-    std::error_code ignored;
-    if (std::filesystem::exists(cache_.path_of(key), ignored)) {
-      warn("the cached shard {} is damaged, and is being made again.", cache_.path_of(key).string());
-    }
     ShardWriter writer(file, key, largest_id_of(encoding));
     int64_t done = done_;
     encode_sources(group, options_, encoding, [&](const EncodedChunk& chunk) {

@@ -32,13 +32,13 @@ ShardCache::~ShardCache() {
   }
 }
 
-Path ShardCache::path_of(const std::string& key) const {
-  return folder_ / (key + ".shard");
+Path ShardCache::path_of(const std::string& entry) const {
+  return folder_ / (entry + ".shard");
 }
 
-void ShardCache::fill(const std::string& key, const std::function<bool()>& is_whole,
+void ShardCache::fill(const std::string& entry, const std::function<bool()>& is_whole,
                       const std::function<void(OpenFile&)>& write) {
-  OpenFile file = claim(key);
+  OpenFile file = claim(entry);
   std::error_code error;
   try {
     if (is_whole()) {
@@ -48,24 +48,24 @@ void ShardCache::fill(const std::string& key, const std::function<bool()>& is_wh
     file.clear();
     write(file);
     // No sync is needed: an entry that a power cut tears fails its checksum, and is rebuilt.
-    fs::rename(file.path(), path_of(key), error);
+    fs::rename(file.path(), path_of(entry), error);
     if (error) {
-      fail("cannot write {}: {}. Remove it, or set STOKER_CACHE to another folder.", path_of(key).string(),
+      fail("cannot write {}: {}. Remove it, or set STOKER_CACHE to another folder.", path_of(entry).string(),
            error.message());
     }
   } catch (...) {
     fs::remove(file.path(), error);
     throw;
   }
-  added_.push_back(path_of(key));
+  added_.push_back(path_of(entry));
   remove_abandoned_files();
 }
 
 // The unfinished file is its own lock. Only the holder renames or removes it, so that whoever gets the lock next has
 // to see whether the file is still the one at that path.
-OpenFile ShardCache::claim(const std::string& key) {
-  const std::string own_name = key + "." + name_of_this_process();
-  std::string name = key;
+OpenFile ShardCache::claim(const std::string& entry) {
+  const std::string own_name = entry + "." + name_of_this_process();
+  std::string name = entry;
   while (true) {
     create_folder(folder_);
     std::optional<OpenFile> file = OpenFile::to_write(folder_ / (name + std::string(kUnfinished)));

@@ -21,13 +21,14 @@ class ShardCache {
   // Call it once all input has been accepted.
   void keep() { added_.clear(); }
 
-  Path path_of(const std::string& key) const;
-  // Has `write` fill a file, which then becomes the entry at once. If another process is at work on the same key, this
+  Path path_of(const std::string& entry) const;
+  // Has `write` fill a file, which then becomes the entry at once. If another process is at work on that entry, this
   // one waits, and then writes only if `is_whole` still says no.
-  void fill(const std::string& key, const std::function<bool()>& is_whole, const std::function<void(OpenFile&)>& write);
+  void fill(const std::string& entry, const std::function<bool()>& is_whole,
+            const std::function<void(OpenFile&)>& write);
 
  private:
-  OpenFile claim(const std::string& key);
+  OpenFile claim(const std::string& entry);
   void create_folder(const Path& folder);
   void remove_abandoned_files() const;
 

@@ -221,3 +221,15 @@ def test_a_shard_of_version_1_opens_whole_and_still_serves_the_cache(stoker, tmp
     report = stoker.json("prepare", data=write(tmp_path / "a.jsonl", OLD_RECORDS), tokenizer="bytes")
     assert [report[key] for key in ["cached", "tokens", "documents", "skipped"]] == [True, 7, 2, 1]
     assert 'line 2: skipped a record, since it has no field "text"' in stoker.warnings[-1]
+
+
+def test_a_table_is_read_anew_and_keeps_the_checksum_by_which_older_runs_know_it(stoker, tmp_path):
+    key, checksum = "8433ee4128608b02f39b17c2a03dc585", "2d58a0822d29223e13c8c9adf5791e21"
+    data = write(tmp_path / "a.csv", "text,id\nab,1\ncde,2\n")
+    stoker.json("prepare", data=data, tokenizer="bytes")
+    [shard] = (stoker.cache / "shards").glob("*.shard")
+    assert shard.read_bytes()[64:128].decode() == key + checksum
+
+    # A shard under the bare key may have been read with another separator.
+    shard.rename(shard.with_stem(key))
+    assert not stoker.json("prepare", data=data, tokenizer="bytes")["cached"]
