@@ -30,7 +30,7 @@ inline float bf16_to_float(uint16_t bits) {
 uint16_t float_to_f16(float value);
 float f16_to_float(uint16_t bits);
 
-// Conversions between fp32 and an array of a floating-point type, which may be unaligned.
+// Conversions between fp32 and an array of a floating-point type or of bytes, which may be unaligned.
 void widen(const void* source, DType dtype, std::span<float> destination);
 void narrow(std::span<const float> source, DType dtype, void* destination);
 

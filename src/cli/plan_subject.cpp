@@ -63,6 +63,7 @@ void pack_data(const RunData& data, const Settings& settings, Workload& workload
   const RunSequences sequences = RunSequences::of(data, settings);
   workload.options.shape.examples = sequences.most_examples();
   workload.options.shape.attended = sequences.training.attended();
+  workload.options.attended_by_tokens = sequences.training.attended_by_tokens();
   workload.options.shape.has_unscored_rows = sequences.training.has_unscored_rows();
   count_epochs_of(sequences.training.count(), settings, workload);
   count_validation(sequences.validation ? sequences.validation->count() : 0, settings, workload);

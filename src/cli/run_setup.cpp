@@ -175,6 +175,7 @@ CompileOptions RunSetup::options_for(const Settings& fixed) const {
                        .expert_capacity = settings.expert_capacity.value_or(Shape{}.expert_capacity)};
   CompileOptions options =
       compile_options(inputs.architecture(), *backend, precision_named(*settings.precision), shape, layout);
+  options.attended_by_tokens = sequences->training.attended_by_tokens();
   add_optimizer_and_savings(options, inputs.architecture(), settings, fixed);
   return options;
 }

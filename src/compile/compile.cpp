@@ -21,7 +21,9 @@ namespace stoker {
 namespace {
 
 void count_flops(const CompileOptions& options, Purpose purpose, Program& program) {
-  const std::vector<Stage> whole = stages_of(options.build(options.shape), {}, purpose);
+  Shape shape = options.shape;
+  shape.attended = options.attended_by_tokens;
+  const std::vector<Stage> whole = stages_of(options.build(shape), {}, purpose);
   double flops = 0;
   for (const Part& part : whole[0].parts) {
     flops += flops_of(part) * part.repeats;

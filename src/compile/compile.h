@@ -21,6 +21,8 @@ struct CompileOptions {
   std::function<Model(const Shape&)> build;
   Shape shape;
   int micro_batches = 1;
+  // Like Shape::attended, for sequences with no padding. It gives the FLOPs of the data's tokens, which MFU counts.
+  double attended_by_tokens = 1;
   // The scratch memory that the back end needs for an op.
   std::function<int64_t(const Op&, const Signature&)> workspace_bytes;
   // Off, no two values share a byte. The results must be the same bits, which is how tests check the packing.

@@ -71,6 +71,19 @@ bool Sequences::has_unscored_rows() const {
   return std::ranges::any_of(packings_, [](const auto& packing) { return packing != nullptr; });
 }
 
+double Sequences::attended() const {
+  // A kernel that is not told where examples end goes through the padding too.
+  if (most_examples_ == 0) {
+    return 1;
+  }
+  return counts_.pairs / (static_cast<double>(count()) * attended_pairs(objective_, seq_len_));
+}
+
+double Sequences::attended_by_tokens() const {
+  const double full_sequences = static_cast<double>(counts_.rows) / static_cast<double>(seq_len_);
+  return counts_.pairs / (full_sequences * attended_pairs(objective_, seq_len_));
+}
+
 Sequences::Turn Sequences::turn_of(int64_t draws) const {
   if (claims_.empty()) {
     return {0, draws, {0, count()}};

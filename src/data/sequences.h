@@ -37,9 +37,9 @@ class Sequences {
   // Padding, or the prompts of examples.
   bool has_unscored_rows() const;
   // For Shape::attended.
-  double attended() const {
-    return counts_.pairs / (static_cast<double>(count()) * attended_pairs(objective_, seq_len_));
-  }
+  double attended() const;
+  // For CompileOptions::attended_by_tokens.
+  double attended_by_tokens() const;
   const PackingCounts& counts() const { return counts_; }
 
   // The sequence that a run takes after `draws` others, through all epochs. Without a seed they come in order. Under

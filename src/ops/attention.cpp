@@ -34,7 +34,7 @@ AttentionSpec usual_spec(const Shape& shape, const Heads& heads) {
   return {.heads = heads,
           .length = shape.positions(),
           .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(heads.size))),
-          .attended = shape.examples > 0 ? shape.attended : 1};
+          .attended = shape.attended};
 }
 
 Value attend_in_batch(const Scope& scope, const AttentionSpec& spec, Value qkv) {

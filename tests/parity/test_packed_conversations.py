@@ -93,7 +93,7 @@ def test_a_head_that_leaves_out_chunks(stoker, case_of, tmp_path, device):
 
 
 @pytest.mark.parametrize("pack", [True, False])
-def test_mfu_counts_the_head_for_the_scored_rows_alone(stoker, case_of, tmp_path, pack):
+def test_mfu_counts_no_padding_and_the_head_for_the_scored_rows_alone(stoker, case_of, tmp_path, pack):
     """Two steps of equally many tokens, of which the second scores 60 more."""
     case = case_of("qwen3")
     records = [{"messages": messages("q" * (71 - answer), "a" * answer)} for answer in [4, 64]]
@@ -108,7 +108,12 @@ def test_mfu_counts_the_head_for_the_scored_rows_alone(stoker, case_of, tmp_path
     unscored = [
         first["tokens"] - sum(example["scored"]) for example in show(stoker, **case.inputs | {"data": run["data"]})
     ]
-    flops = [stoker.json("plan", **run)["flops_per_token"] * first["tokens"] - head * rows for rows in unscored]
+    blocks = 6 * sum(weight.numel() for weight in case.model.model.layers.parameters() if weight.dim() == 2)
+    config = case.model.config
+    query_width = config.num_attention_heads * config.head_dim
+    attention = 12 * config.num_hidden_layers * query_width * (first["tokens"] + 1) / 2
+    assert stoker.json("plan", **run)["flops_per_token"] == pytest.approx(head + blocks + attention)
+    flops = [(head + blocks + attention) * first["tokens"] - head * rows for rows in unscored]
     work = [line["mfu"] * line["step_seconds"] for line in [first, second]]
     assert work[1] / work[0] == pytest.approx(flops[1] / flops[0], rel=1e-6)
 
