@@ -16,8 +16,7 @@ import time
 from pathlib import Path
 
 from tokenizers import Tokenizer, models
-
-ROOT = Path(__file__).resolve().parent.parent
+from trainers import add_program_option
 
 
 def read_documents(files: list[Path], size: int) -> list[str]:
@@ -64,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokenizer", type=Path, nargs="+", required=True, help="folders that hold a tokenizer.json")
     parser.add_argument("--text", type=Path, nargs="+", required=True, help="UTF-8 text files")
-    parser.add_argument("--stoker", type=Path, default=Path(os.getenv("STOKER_BUILD", ROOT / "build")) / "bin/stoker")
+    add_program_option(parser)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--document-size", type=int, default=4000, help="in characters; 1 makes each line a document")
     parser.add_argument("--repeats", type=int, default=3, help="the median is reported")

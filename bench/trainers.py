@@ -81,14 +81,17 @@ def run(command: list[str]) -> tuple[str, int]:
     return printed, usage.ru_maxrss * 1024
 
 
+def write_random_tokens(path: Path, count: int, vocabulary: int) -> None:
+    tokens = random.Random(0).choices(range(min(vocabulary, 1 << 16)), k=count)
+    path.write_bytes(array.array("H", tokens).tobytes())
+
+
 @contextlib.contextmanager
 def folder_with_inputs(work: Work) -> Iterator[Path]:
     """A temporary folder that holds config.json and tokens.bin."""
     with tempfile.TemporaryDirectory(prefix="stoker-bench-") as name:
         folder = Path(name)
-        ids = range(min(work.config["vocab_size"], 1 << 16))
-        tokens = random.Random(0).choices(ids, k=work.steps * work.step_tokens + 1)
-        (folder / "tokens.bin").write_bytes(array.array("H", tokens).tobytes())
+        write_random_tokens(folder / "tokens.bin", work.steps * work.step_tokens + 1, work.config["vocab_size"])
         (folder / "config.json").write_text(json.dumps(work.config))
         yield folder
 

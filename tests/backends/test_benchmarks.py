@@ -51,6 +51,16 @@ def test_the_peak_stays_under_a_limit(program):
     assert result.returncode == 0 and result.stdout.count("yes") == 4, result.stdout + result.stderr
 
 
+def test_peak_memory_is_linear_in_the_length(program):
+    result = bench("lengths.py", program)
+    assert result.returncode == 0 and "| 8,192 |" in result.stdout, result.stdout + result.stderr
+
+
+def test_each_published_rate_is_rehearsed_and_given_no_ratio(program):
+    result = bench("published_rates.py", program)
+    assert result.returncode == 0 and result.stdout.count("| rehearsed | |") == 8, result.stdout + result.stderr
+
+
 def test_experts_are_timed_beside_a_dense_model(program):
     result = bench("experts.py", program, "--rounds", "1")
     assert result.returncode == 0 and re.search(r"^width 32( +\d+\.\d+){3}$", result.stdout, re.MULTILINE), (
@@ -65,7 +75,7 @@ def test_convergence_has_a_row_for_each_precision_and_optimizer(program):
     assert len(re.findall(r"^\| `\w+` \| `\w+` \| [\d.]+ \| \d+ \|", result.stdout, re.MULTILINE)) == 6
 
 
-@pytest.mark.parametrize("script", ["ranks.py", "memory.py", "memory_limit.py"])
+@pytest.mark.parametrize("script", ["ranks.py", "memory.py", "memory_limit.py", "lengths.py", "published_rates.py"])
 def test_a_failed_run_fails_the_benchmark(script):
     result = bench(script, shutil.which("false"))
     assert result.returncode == 1
