@@ -121,6 +121,15 @@ def test_the_commands_of_a_page_run(stoker, models, tmp_path, page):
         reader.follow(shown)
 
 
+def test_the_plan_in_the_readme_is_what_the_program_prints(stoker):
+    command, *lines = re.search(r"^\$ stoker (plan .*?)\n\n", (ROOT / "README.md").read_text(), re.M | re.S)[
+        1
+    ].splitlines()
+    shown = [line for line in lines if line != "..."]
+    assert len(shown) > 3
+    assert [line for line in stoker(*command.split()).stdout.splitlines() if line in shown] == shown
+
+
 def test_no_command_is_overlooked():
     """Against a plainer search, which needs no understanding of blocks or shells."""
     shown = {page: [str(command) for command in commands_of(page)] for page in pages()}
