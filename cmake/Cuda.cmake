@@ -36,7 +36,12 @@ if(STOKER_CUDA AND CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA_STANDARD 20)
     set(CMAKE_CUDA_FLAGS_RELEASE -O2)
+    # For a project that requires 3.25, the module of 3.25.1 marks nvToolsExt as deprecated, and fails where the toolkit
+    # no longer has it.
+    set(required_version ${CMAKE_MINIMUM_REQUIRED_VERSION})
+    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
     find_package(CUDAToolkit REQUIRED)
+    set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_version})
     set(STOKER_HAS_CUDA TRUE)
   endif()
 endif()
