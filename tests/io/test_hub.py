@@ -109,7 +109,8 @@ def test_variables_move_the_cache(client, variable, below):
     assert snapshot.parents[2] == client.home / "other" / below
 
 
-@pytest.mark.parametrize("value", ["~/$PART/${PART}s", "$HOME/$UNSET/${UNSET}/${PART/$/a$PART$PART.b$", "~/$NESTED"])
+# Versions of Python differ on what follows a brace that is never closed.
+@pytest.mark.parametrize("value", ["~/$PART/${PART}s", "$HOME/$UNSET/${UNSET}/$/a$PART$PART.b$/${PART", "~/$NESTED"])
 def test_folders_are_expanded_as_huggingface_hub_expands_them(client, monkeypatch, value):
     env = {"HOME": str(client.home), "PART": "part", "NESTED": "$PART"}
     for name, text in env.items():
