@@ -16,8 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainers import add_program_option
-
+ROOT = Path(__file__).resolve().parent.parent
 FORMATS = ["jsonl", "json", "parquet"]
 Record = dict[str, list[dict[str, str]]]
 
@@ -80,7 +79,7 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS[:1])
     parser.add_argument("--megabytes", nargs="+", type=int, default=[100, 1000])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    add_program_option(parser)
+    parser.add_argument("--program", type=Path, default=ROOT / "build/bin/stoker")
     arguments = parser.parse_args()
 
     print("| Format | Size as JSON | Conversations | Tokens | Time | CPU time | Peak memory | Sequences filled |")
@@ -96,7 +95,7 @@ def main() -> None:
                 if os.waitpid(child, 0)[1] != 0:
                     sys.exit(1)
                 flags = [f"--data={data}", f"--tokenizer={arguments.tokenizer}", f"--threads={arguments.threads}"]
-                cells = measure([str(arguments.stoker), "prepare", "--json", "--seq-len=2048", *flags], Path(folder))
+                cells = measure([str(arguments.program), "prepare", "--json", "--seq-len=2048", *flags], Path(folder))
                 print(f"| {suffix} | {megabytes} MB | {cells} |", flush=True)
     print(f"\nThe load average of the last five minutes was {os.getloadavg()[1]:.1f}.")
 
