@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainers import RunFailed, add_program_option, flags_of, write_random_tokens
+from trainers import RunFailed, add_program_option, flags_of, pass_on_warnings, write_random_tokens
 
 WARM_STEPS = 1
 TIMED_STEPS = 3
@@ -49,8 +49,8 @@ def first_steps(command: list[str], metrics: Path, count: int) -> list[float]:
         errors.seek(0)
         said = errors.read()
     if status is not None:
-        raise RunFailed(f"exit status {status}\n{said[-2000:]}")
-    sys.stderr.writelines(line for line in said.splitlines(keepends=True) if line.startswith("warning:"))
+        raise RunFailed.of_exit(status, said)
+    pass_on_warnings(said)
     steps = [json.loads(line) for line in metrics.read_text().splitlines()[:count]]
     if any(step.get("skipped") for step in steps):
         raise RunFailed("a step's gradient was not finite")

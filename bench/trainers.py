@@ -25,7 +25,9 @@ ENVIRONMENT = {**os.environ, "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 class RunFailed(Exception):
-    pass
+    @classmethod
+    def of_exit(cls, status: int, said: str) -> "RunFailed":
+        return cls(f"exit status {status}\n{said[-2000:]}")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ def measure(work: Work, seconds: list[float], losses: list[float], peak_bytes: i
     return Measurement(work.step_tokens / median, (high - low) / median, seconds[0], peak_bytes, losses[-1])
 
 
+def pass_on_warnings(said: str) -> None:
+    """A warning may tell of a slower fallback, and so explain the row that follows."""
+    sys.stderr.writelines(line for line in said.splitlines(keepends=True) if line.startswith("warning:"))
+
+
 def run(command: list[str]) -> tuple[str, int]:
     """The standard output of a command, and the peak resident bytes of its largest process."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+", errors="replace") as errors:
@@ -75,9 +82,8 @@ def run(command: list[str]) -> tuple[str, int]:
         printed, said = output.read(), errors.read()
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
-        raise RunFailed(f"exit status {process.returncode}\n{said[-2000:]}")
-    # A warning may tell of a slower fallback, and so explain the row that follows.
-    sys.stderr.writelines(line for line in said.splitlines(keepends=True) if line.startswith("warning:"))
+        raise RunFailed.of_exit(process.returncode, said)
+    pass_on_warnings(said)
     return printed, usage.ru_maxrss * 1024
 
 

@@ -122,9 +122,8 @@ def test_the_commands_of_a_page_run(stoker, models, tmp_path, page):
 
 
 def test_the_plan_in_the_readme_is_what_the_program_prints(stoker):
-    command, *lines = re.search(r"^\$ stoker (plan .*?)\n\n", (ROOT / "README.md").read_text(), re.M | re.S)[
-        1
-    ].splitlines()
+    block = re.search(r"^\$ stoker (plan .*?)\n\n", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
+    command, *lines = block[1].splitlines()
     shown = [line for line in lines if line != "..."]
     assert len(shown) > 3
     assert [line for line in stoker(*command.split()).stdout.splitlines() if line in shown] == shown
