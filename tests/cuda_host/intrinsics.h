@@ -72,6 +72,16 @@ inline int __popc(unsigned bits) {
   return std::popcount(bits);
 }
 
+// Each of the selector's four digits picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int place = 0; place < 4; ++place) {
+    result |= static_cast<unsigned>(bytes >> (8 * (selector >> (4 * place) & 7)) & 0xff) << (8 * place);
+  }
+  return result;
+}
+
 template <typename T>
 void __stwb(T* address, T value, stoker::cuda_host::SourceLine place = stoker::cuda_host::SourceLine::of_caller()) {
   using stoker::cuda_host::position;

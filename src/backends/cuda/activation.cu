@@ -8,7 +8,7 @@ namespace {
 template <typename T, int N>
 __global__ void activation_kernel(Activated<T> of, T* y, int64_t elements) {
   for (int64_t at = first_item() * N; at < elements; at += item_stride() * N) {
-    store(y + at, of.template values<N>(of.input_of(at)));
+    store(y + at, of.values(of.template fetch_forward<N>(of.input_of(at))));
   }
 }
 
@@ -16,7 +16,7 @@ template <typename T, int N>
 __global__ void activation_backward_kernel(Activated<T> of, T* dx, int64_t elements) {
   for (int64_t at = first_item() * N; at < elements; at += item_stride() * N) {
     const int64_t input = of.input_of(at);
-    const GateGradients<N> gradients = of.template gradients<N>(at, input);
+    const GateGradients<N> gradients = of.gradients(of.template fetch_backward<N>(at, input));
     store(dx + input, gradients.of_gate);
     if (of.up != 0) {
       store(dx + input + of.up, gradients.of_up);
@@ -32,11 +32,11 @@ __global__ void __launch_bounds__(kBlock, 4)
   Pack<N> sum{};
   for (int64_t row = first_summed_row(); row < rows && column < columns; row += summed_row_stride()) {
     const int64_t at = row * columns + column;
-    const Pack<N> gradients = of.template gradients<N>(at, at).of_gate;
+    const Pack<N> gradients = of.gradients(of.template fetch_backward<N>(at, at)).of_gate;
     store(dx + at, gradients);
     sum += gradients;
   }
-  store_sums_of_slice(sum, columns, nullptr, sums);
+  store_sums_of_slice(sum, columns, sums);
 }
 
 void run_forward(const Activation& op, const Call& call, const Queue& queue) {
@@ -58,7 +58,7 @@ void run_backward_with_sums(const ActivationBackward& op, const Call& call, cons
     launch(queue, grid_for_sums<N>(dy.columns, slices), activation_backward_sums_kernel<T, N>,
            activated<T>(op.kind, false, x, dy), dx.as<T>(), dy.rows, dy.columns, partial_sums);
   });
-  add_partial_sums(queue, partial_sums, slices, call.updates[0]);
+  add_partial_sums(queue, partial_sums, slices, {call.updates[0]});
 }
 
 void run_backward(const ActivationBackward& op, const Call& call, const Queue& queue) {

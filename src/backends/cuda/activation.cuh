@@ -92,6 +92,14 @@ struct GateGradients {
   Pack<N> of_up;
 };
 
+// Zeros for those that are not needed.
+template <int N, typename T>
+struct Fetched {
+  Stored<N, T> x;  // the gates, if there are any
+  Stored<N, T> ups;
+  Stored<N, T> dy;
+};
+
 // `at` is an offset in the activation's result, or in dy, and `input` that of its gate in x.
 template <typename T>
 struct Activated {
@@ -103,22 +111,29 @@ struct Activated {
   __device__ __forceinline__ int64_t input_of(int64_t at) const { return up == 0 ? at : at + at / up * up; }
 
   template <int N>
-  __device__ __forceinline__ Pack<N> values(int64_t input) const {
-    const Stored<N, T> ups = fetch<N>(x, input + up, up != 0);
-    const Pack<N> gates = curves_at(kind, load<N>(x + input)).values;
-    return up != 0 ? gates * ups.unpack() : gates;
+  __device__ __forceinline__ Fetched<N, T> fetch_forward(int64_t input) const {
+    return {fetch<N>(x, input), fetch<N>(x, input + up, up != 0), {}};
   }
 
   template <int N>
-  __device__ __forceinline__ GateGradients<N> gradients(int64_t at, int64_t input) const {
-    const Stored<N, T> ups = fetch<N>(x, input + up, up != 0);
-    const Stored<N, T> incoming = fetch<N>(dy, at);
-    const Curves<N> curves = curves_at(kind, load<N>(x + input));
-    const Pack<N> through_curve = incoming.unpack() * curves.slopes;
+  __device__ __forceinline__ Fetched<N, T> fetch_backward(int64_t at, int64_t input) const {
+    return {fetch<N>(x, input), fetch<N>(x, input + up, up != 0), fetch<N>(dy, at)};
+  }
+
+  template <int N>
+  __device__ __forceinline__ Pack<N> values(const Fetched<N, T>& fetched) const {
+    const Pack<N> gates = curves_at(kind, fetched.x.unpack()).values;
+    return up != 0 ? gates * fetched.ups.unpack() : gates;
+  }
+
+  template <int N>
+  __device__ __forceinline__ GateGradients<N> gradients(const Fetched<N, T>& fetched) const {
+    const Curves<N> curves = curves_at(kind, fetched.x.unpack());
+    const Pack<N> through_curve = fetched.dy.unpack() * curves.slopes;
     if (up == 0) {
       return {through_curve, {}};
     }
-    return {through_curve * ups.unpack(), incoming.unpack() * curves.values};
+    return {through_curve * fetched.ups.unpack(), fetched.dy.unpack() * curves.values};
   }
 };
 

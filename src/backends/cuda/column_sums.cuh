@@ -27,9 +27,9 @@ __device__ __forceinline__ int64_t summed_row_stride() {
   return int64_t{gridDim.y} * (blockDim.x / kWarp);
 }
 
-// The whole block must call it, each thread with its own sum. The row `addend` is optional.
+// The whole block must call it, each thread with its own sum.
 template <int N>
-__device__ __forceinline__ void store_sums_of_slice(Pack<N> sum, int64_t columns, const float* addend, float* sums) {
+__device__ __forceinline__ void store_sums_of_slice(Pack<N> sum, int64_t columns, float* sums) {
   const int64_t column = summed_column<N>();
   float* own = shared_memory<float>() + int64_t{threadIdx.x} * N;
   store_shared(own, sum);
@@ -38,7 +38,6 @@ __device__ __forceinline__ void store_sums_of_slice(Pack<N> sum, int64_t columns
     for (int64_t warp = 1; warp < blockDim.x / kWarp; ++warp) {
       sum += load<N>(own + warp * kWarp * N);
     }
-    sum += load_optional<N>(addend, column);
     store(sums + blockIdx.y * columns + column, sum);
   }
 }

@@ -24,9 +24,9 @@ __global__ void greatest_activated_kernel(Activated<Bf16> of, int64_t elements, 
   uint32_t greatest = 0;
   for (int64_t at = first_item() * N; at < elements; at += item_stride() * N) {
     if (of.dy == nullptr) {
-      greatest = greatest_with(greatest, of.values<N>(of.input_of(at)));
+      greatest = greatest_with(greatest, of.values(of.fetch_forward<N>(of.input_of(at))));
     } else {
-      const GateGradients<N> gradients = of.gradients<N>(at, of.input_of(at));
+      const GateGradients<N> gradients = of.gradients(of.fetch_backward<N>(at, of.input_of(at)));
       greatest = greatest_with(greatest_with(greatest, gradients.of_gate), gradients.of_up);
     }
   }

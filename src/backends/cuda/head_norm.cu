@@ -266,7 +266,7 @@ void run_backward(const HeadNormBackward& op, const Call& call, const Queue& que
       const int team = team_for(half / N);
       const Grid grid = backward_grid<N>(teams, {team, half});
       launch(queue, grid, head_norm_backward_kernel<T, N>, operands, range_of(op.heads, dy.rows, first, count), team);
-      add_partial_sums(queue, weight_sums, grid.blocks, gradient);
+      add_partial_sums(queue, weight_sums, grid.blocks, {gradient});
       blocks_so_far += grid.blocks;
     });
   };

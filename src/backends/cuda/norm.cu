@@ -229,9 +229,9 @@ void run_backward(const NormBackward& op, const Call& call, const Queue& queue) 
            static_cast<int>(dy.columns), op.kind);
     finish_greatest(queue, operands.greatest, blocks * slices, call.outputs[NormBackward::greatest]);
   });
-  add_partial_sums(queue, weight_sums, blocks, call.updates[NormBackward::weight_gradient]);
-  add_partial_sums(queue, bias_sums, blocks, bias_gradient);
-  add_partial_sums(queue, addend_sums, blocks, call.updates[NormBackward::addend_sums]);
+  const Tensor& weight_gradient = call.updates[NormBackward::weight_gradient];
+  add_partial_sums(queue, weight_sums + (weight_gradient.present() ? 0 : blocks * dy.columns), blocks,
+                   {weight_gradient, bias_gradient, call.updates[NormBackward::addend_sums]});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backends/cuda/quantize.h"
 
 #include "backends/cuda/column_sums.h"
+#include "backends/cuda/fp8_codes.cuh"
 #include "backends/cuda/greatest.cuh"
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/recipe.cuh"
@@ -167,11 +168,17 @@ void run_quantize(const Quantize& op, const Call& call, const Queue& queue) {
   const Destination transposed = prepare_destination(op, call, queue, matrix, true);
   auto* column_sums = call.updates.empty() ? nullptr : reinterpret_cast<float*>(call.workspace.data());
   const Precision format = op.coding.precision;
-  launch(queue, {matrix.squares(), kBlock, sizeof(float) * kSquareSide * kSquarePitch},
-         matrix.has_packs_of(kWideBf16) ? quantize_kernel_for<kWideBf16>(format) : quantize_kernel_for<1>(format),
-         source, upright, transposed, call.outputs[Quantize::tensor_scale].as<float>(), column_sums);
+  auto* tensor_scale = call.outputs[Quantize::tensor_scale].as<float>();
+  if (format == Precision::fp8 && suits_fp8_codes(matrix)) {
+    write_fp8_codes(queue, matrix, source.greatest, source.of_gradient,
+                    {upright.codes, transposed.codes, tensor_scale, column_sums});
+  } else {
+    launch(queue, {matrix.squares(), kBlock, sizeof(float) * kSquareSide * kSquarePitch},
+           matrix.has_packs_of(kWideBf16) ? quantize_kernel_for<kWideBf16>(format) : quantize_kernel_for<1>(format),
+           source, upright, transposed, tensor_scale, column_sums);
+  }
   if (column_sums != nullptr) {
-    add_partial_sums(queue, column_sums, ceil_div(matrix.rows(), kSquareSide), call.updates[0]);
+    add_partial_sums(queue, column_sums, ceil_div(matrix.rows(), kSquareSide), {call.updates[0]});
   }
 }
 

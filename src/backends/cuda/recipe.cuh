@@ -6,7 +6,7 @@
 #include "base/portable.h"
 #include "ops/quantize.h"
 
-// Reads the matrix that a recipe stands for, a square at a time, into shared memory.
+// Reads the matrix that a recipe stands for: a pack at a time, or a square at a time into shared memory.
 
 namespace stoker::cuda {
 
@@ -29,6 +29,9 @@ class RecipeReader {
         weight_(recipe.ingredient(inputs, Recipe::weight).as<Bf16>()),
         bias_(recipe.ingredient(inputs, Recipe::bias).as<Bf16>()) {}
 
+  Recipe::Kind kind() const { return kind_; }
+  // Whether a row is the gradients of gates, and then those of their up values.
+  STOKER_PORTABLE bool has_halves() const { return of_.dy != nullptr && of_.up != 0; }
   STOKER_PORTABLE int64_t rows() const { return rows_; }
   STOKER_PORTABLE int64_t columns() const { return columns_; }
   int64_t squares() const { return ceil_div(rows_, kSquareSide) * ceil_div(columns_, kSquareSide); }
@@ -46,9 +49,36 @@ class RecipeReader {
   __device__ __forceinline__ Corner corner() const {
     const int64_t across = ceil_div(columns_, kSquareSide);
     const int64_t along = blockIdx.x % across;
-    const bool has_halves = of_.dy != nullptr && of_.up != 0;
     return {blockIdx.x / across * kSquareSide,
-            (has_halves ? along / 2 + along % 2 * ceil_div(across, 2) : along) * kSquareSide};
+            (has_halves() ? along / 2 + along % 2 * ceil_div(across, 2) : along) * kSquareSide};
+  }
+
+  // Where a row has halves, `column` lies in the first.
+  template <int N, Recipe::Kind kKind>
+  __device__ __forceinline__ Fetched<N, Bf16> fetch_for(int64_t row, int64_t column) const {
+    if constexpr (kKind == Recipe::Kind::activation) {
+      return of_.fetch_forward<N>(row * (columns_ + of_.up) + column);
+    } else if constexpr (kKind == Recipe::Kind::activation_gradient) {
+      return of_.fetch_backward<N>(row * (columns_ - of_.up) + column, row * columns_ + column);
+    } else {
+      return {fetch<N>(of_.x, row * columns_ + column), {}, {}};
+    }
+  }
+
+  // The pack at that place is `of_gate`, and its partner in the second half, if there is one, `of_up`.
+  template <int N, Recipe::Kind kKind>
+  __device__ __forceinline__ GateGradients<N> make(const Fetched<N, Bf16>& fetched, int64_t row, int64_t column) const {
+    if constexpr (kKind == Recipe::Kind::activation) {
+      return {rounded<Bf16>(of_.values(fetched)), {}};
+    } else if constexpr (kKind == Recipe::Kind::activation_gradient) {
+      const GateGradients<N> both = of_.gradients(fetched);
+      return {rounded<Bf16>(both.of_gate), rounded<Bf16>(both.of_up)};
+    } else if constexpr (kKind == Recipe::Kind::norm) {
+      const float* statistics = statistics_ + 2 * row;
+      return {rounded<Bf16>(normalized(fetched.x.unpack(), statistics[0], statistics[1], weight_, bias_, column)), {}};
+    } else {
+      return {fetched.x.unpack(), {}};
+    }
   }
 
   // The whole block must call it. What lies outside the matrix is zero.
@@ -56,39 +86,33 @@ class RecipeReader {
   __device__ __forceinline__ void read_square(Corner corner, float* square) const {
     switch (kind_) {
       case Recipe::Kind::itself:
-        return fill<N, 2>(corner, square,
-                          [&](int64_t row, int64_t column) { return load<N>(of_.x + row * columns_ + column); });
+        return fill<N, Recipe::Kind::itself, 2>(corner, square);
       case Recipe::Kind::norm:
-        return fill<N, 2>(corner, square, [&](int64_t row, int64_t column) {
-          return rounded<Bf16>(normalized(load<N>(of_.x + row * columns_ + column), statistics_[2 * row],
-                                          statistics_[2 * row + 1], weight_, bias_, column));
-        });
+        return fill<N, Recipe::Kind::norm, 2>(corner, square);
       case Recipe::Kind::activation:
-        return fill<N, 1>(corner, square, [&](int64_t row, int64_t column) {
-          return rounded<Bf16>(of_.values<N>(row * (columns_ + of_.up) + column));
-        });
+        return fill<N, Recipe::Kind::activation, 1>(corner, square);
       case Recipe::Kind::activation_gradient:
-        return fill<N, 1>(corner, square, [&](int64_t row, int64_t column) {
-          const int64_t gate = column < of_.up ? column : column - of_.up;
-          const GateGradients<N> both = of_.gradients<N>(row * (columns_ - of_.up) + gate, row * columns_ + gate);
-          return gate == column ? rounded<Bf16>(both.of_gate) : rounded<Bf16>(both.of_up);
-        });
+        return fill<N, Recipe::Kind::activation_gradient, 1>(corner, square);
     }
   }
 
  private:
   // A thread that is outside reads the nearest pack inside, since a branch would keep its loads from overlapping.
-  template <int N, int kAtOnce, typename Make>
-  __device__ __forceinline__ void fill(Corner corner, float* square, const Make& make) const {
+  template <int N, Recipe::Kind kKind, int kAtOnce>
+  __device__ __forceinline__ void fill(Corner corner, float* square) const {
 #pragma unroll kAtOnce
     for (int turn = 0; turn < kSquareSide * kSquareSide / (kBlock * N); ++turn) {
       const int at = (turn * kBlock + static_cast<int>(threadIdx.x)) * N;
       const int64_t row = corner.row + at / kSquareSide;
       const int64_t column = corner.column + at % kSquareSide;
-      const Pack<N> values = make(smaller(row, rows_ - 1), smaller(column, columns_ - N));
+      const Corner nearest = {smaller(row, rows_ - 1), smaller(column, columns_ - N)};
+      const bool is_up = kKind == Recipe::Kind::activation_gradient && of_.up != 0 && nearest.column >= of_.up;
+      const int64_t gate = nearest.column - (is_up ? of_.up : 0);
+      const GateGradients<N> made = make<N, kKind>(fetch_for<N, kKind>(nearest.row, gate), nearest.row, gate);
       for (int i = 0; i < N; ++i) {
+        const float value = is_up ? made.of_up[i] : made.of_gate[i];
         square[at / kSquareSide * kSquarePitch + at % kSquareSide + i] =
-            row < rows_ && column < columns_ ? values[i] : 0.0F;
+            row < rows_ && column < columns_ ? value : 0.0F;
       }
     }
   }

@@ -288,6 +288,10 @@ void add_recipes(Table& table, Precision format) {
     // Where a gated row lies on 16 bytes but its second half does not; and past one square both ways.
     add_made(table, format, recipe, 5, 20);
     add_made(table, format, recipe, 66, 72);
+    if (format == Precision::fp8) {
+      // Rows whose codes need no padding have a kernel of their own on a GPU, with larger tiles.
+      add_made(table, format, recipe, 134, 160);
+    }
   }
   Quantize op({format, true}, "blocks.{}.up");
   op.transposed = false;
@@ -344,8 +348,10 @@ void add_format(Table& table, Precision format) {
           Source{16, 32, 1e-25}, Source{16, 32, 1, 0x1p100}, Source{40, 72, 1, -kInfinity}, Source{5, 8, 1, kNan}}) {
       add_quantize(table, coding, source);
     }
-    add_quantize(table, coding, {70, 24}, true, false);
-    add_quantize(table, coding, {70, 24}, false, true);
+    for (const Source source : {Source{70, 24}, Source{70, 32, 1, kNan}, Source{37, 96}}) {
+      add_quantize(table, coding, source, true, false);
+      add_quantize(table, coding, source, false, true);
+    }
   }
   for (const ProductShape shape : {ProductShape{1, 8, 37}, ProductShape{7, 19, 33}, ProductShape{131, 136, 150},
                                    ProductShape{3, 16, 64, kInfinity}}) {
