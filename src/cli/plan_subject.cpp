@@ -61,10 +61,7 @@ void count_validation(int64_t sequences, const Settings& settings, Workload& wor
 // Examples and weights make the sequences, and the program, depend on more than the count of tokens.
 void pack_data(const RunData& data, const Settings& settings, Workload& workload) {
   const RunSequences sequences = RunSequences::of(data, settings);
-  workload.options.shape.examples = sequences.most_examples();
-  workload.options.shape.attended = sequences.training.attended();
-  workload.options.attended_by_tokens = sequences.training.attended_by_tokens();
-  workload.options.shape.has_unscored_rows = sequences.training.has_unscored_rows();
+  sequences.describe_in(workload.options);
   count_epochs_of(sequences.training.count(), settings, workload);
   count_validation(sequences.validation ? sequences.validation->count() : 0, settings, workload);
 }

@@ -37,6 +37,13 @@ int64_t RunSequences::most_examples() const {
   return std::max(training.most_examples(), validation ? validation->most_examples() : 0);
 }
 
+void RunSequences::describe_in(CompileOptions& options) const {
+  options.shape.examples = most_examples();
+  options.shape.attended = training.attended();
+  options.shape.has_unscored_rows = training.has_unscored_rows();
+  options.attended_by_tokens = training.attended_by_tokens();
+}
+
 double fill_of(const Sequences& sequences) {
   return static_cast<double>(sequences.counts().rows) / static_cast<double>(sequences.count() * sequences.seq_len());
 }

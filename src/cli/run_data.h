@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cli/settings.h"
+#include "compile/compile.h"
 #include "data/sequences.h"
 
 // How `train` and `plan` both come from data to sequences.
@@ -24,6 +25,8 @@ struct RunSequences {
 
   // For Shape::examples: training and validation are one program.
   int64_t most_examples() const;
+  // Sets what the program depends on: how they are packed, and whether all their rows are scored.
+  void describe_in(CompileOptions& options) const;
 
   Sequences training;
   std::optional<Sequences> validation;

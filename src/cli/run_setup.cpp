@@ -169,13 +169,10 @@ void RunSetup::settle_sizes() {
 CompileOptions RunSetup::options_for(const Settings& fixed) const {
   const Shape shape = {.length = *settings.seq_len,
                        .dropout = static_cast<float>(*settings.dropout),
-                       .examples = sequences->most_examples(),
-                       .attended = sequences->training.attended(),
-                       .has_unscored_rows = sequences->training.has_unscored_rows(),
                        .expert_capacity = settings.expert_capacity.value_or(Shape{}.expert_capacity)};
   CompileOptions options =
       compile_options(inputs.architecture(), *backend, precision_named(*settings.precision), shape, layout);
-  options.attended_by_tokens = sequences->training.attended_by_tokens();
+  sequences->describe_in(options);
   add_optimizer_and_savings(options, inputs.architecture(), settings, fixed);
   return options;
 }
