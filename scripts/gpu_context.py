@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from array import array
@@ -52,6 +53,7 @@ class Context:
     stoker: Path
     device: str
     small: bool
+    jobs: int
     out: Path
     scratch: Path
     log: Path
@@ -68,7 +70,8 @@ class Context:
         # Stoker looks for NVIDIA's libraries among the packages of the first python3 on PATH.
         environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
         environment |= {"HF_HUB_OFFLINE": "1", "STOKER_CACHE": str(self.scratch / "cache"), "PYTHONUNBUFFERED": "1"}
-        output, errors = self.scratch / "stdout", self.scratch / "stderr"
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        output, errors = folder / "stdout", folder / "stderr"
         with output.open("w") as stdout, errors.open("w") as stderr:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment, start_new_session=True
@@ -89,9 +92,9 @@ class Context:
         target = ["--stoker", str(self.stoker), "--device", self.device]
         return self.run([sys.executable, str(ROOT / script), *target, *size, *flags], (0,), **variables)
 
-    def check(self, name: str, *flags: str) -> Any:
+    def check(self, name: str, *flags: str, **variables: str) -> Any:
         """The report of `stoker check`, which is also saved as NAME.json."""
-        printed = self.run([str(self.stoker), "check", "--device", self.device, "--json", *flags], allowed=(0, 1))
+        printed = self.run([str(self.stoker), "check", "--device", self.device, "--json", *flags], (0, 1), **variables)
         if not printed:
             raise Failed("stoker check printed no report")
         (self.out / f"{name}.json").write_text(printed)
@@ -102,7 +105,8 @@ class Context:
     ) -> list[str]:
         """A command for steps of two micro-batches, whose rate, data and dropout differ from step to step."""
         tokens = self.scratch / "tokens.bin"
-        tokens.write_bytes(array("H", random.Random(0).choices(range(VOCABULARY), k=1 << 17)).tobytes())
+        if not tokens.exists():
+            tokens.write_bytes(array("H", random.Random(0).choices(range(VOCABULARY), k=1 << 17)).tobytes())
         if model in SMALL_MODELS:
             config = self.scratch / model / "config.json"
             config.parent.mkdir(exist_ok=True)

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,8 +51,17 @@ def verdict(report: Any, summary: str) -> str:
 
 
 def check_ops(context: Context) -> str:
-    report = context.check("ops", *(["--op", "norm"] if context.small else []))
-    return verdict(report, f"{report['passed']} cases passed on the {report['device_name']}")
+    """In parts, since cuDNN compiles a kernel on the host for each case of attention."""
+
+    def check_part(part: int) -> Any:
+        name = "ops" if context.jobs == 1 else f"ops-{part}"
+        flags = ["--op", "norm"] if context.small else []
+        return context.check(name, *flags, STOKER_CHECK_PART=f"{part}/{context.jobs}")
+
+    with ThreadPoolExecutor(context.jobs) as pool:
+        reports = list(pool.map(check_part, range(1, context.jobs + 1)))
+    whole = reports[0] | {"cases": [case for report in reports for case in report["cases"]]}
+    return verdict(whole, f"{sum(report['passed'] for report in reports)} cases passed on the {whole['device_name']}")
 
 
 def figures_in(out: Path) -> list[float]:
@@ -182,19 +192,22 @@ def compare_ranks(context: Context) -> str:
 
 def compare_with_transformers(context: Context) -> str:
     # The models are tiny, and other steps need the cores.
-    return context.python("tests/parity/run.py", OMP_NUM_THREADS=str(min(4, len(os.sched_getaffinity(0)))))
+    return context.python("tests/parity/run.py", "--jobs", str(context.jobs), OMP_NUM_THREADS="1")
 
 
 def sanitize(context: Context) -> str:
     sanitizer = context.tool("compute-sanitizer")
     # The vendor's kernels synchronize in ways that the race checker does not follow.
     ours = ["--kernel-name", "kns=stoker"]
+    commands = []
     for tool, scope in {"memcheck": [], "racecheck": ours, "synccheck": ours}.items():
         for model in SMALL_MODELS:
             step = context.training(model, context.scratch / f"{model}-{tool}", "--no-graphs", length=64, steps=1)
             # The libraries probe with calls that may fail, and Stoker checks the results of its own.
             options = ["--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no", *scope]
-            context.run([sanitizer, *options, *step])
+            commands.append([sanitizer, *options, *step])
+    with ThreadPoolExecutor(context.jobs) as pool:
+        list(pool.map(lambda command: context.run(command, STOKER_MATMUL_TIMING="off"), commands))
     return "memcheck, racecheck and synccheck found nothing"
 
 

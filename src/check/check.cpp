@@ -38,7 +38,14 @@ std::vector<checking::Case> choose_cases(const DeviceInfo& device, const CheckOp
   if (cases.empty()) {
     refuse("no op with \"{}\" in its name has a case at a model's shape; leave out --model-shapes", options.op);
   }
-  return cases;
+  std::vector<checking::Case> own;
+  for (size_t index = options.part; index < cases.size(); index += options.parts) {
+    own.push_back(std::move(cases[index]));
+  }
+  if (own.empty()) {
+    refuse("STOKER_CHECK_PART asks for part {} of only {} cases", options.part + 1, cases.size());
+  }
+  return own;
 }
 
 }  // namespace

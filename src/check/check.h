@@ -12,6 +12,9 @@ namespace stoker {
 struct CheckOptions {
   std::string op;             // only the ops whose name contains this; refused if there is none
   bool model_shapes = false;  // time each op at the shapes of real models, and at no others; refused on cuda-host
+  // Of every `parts` cases, only the one at this place, so that several processes can share a check.
+  int part = 0;
+  int parts = 1;
 };
 
 struct CaseResult {

@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "base/console.h"
 #include "base/error.h"
 #include "check/check.h"
@@ -26,15 +28,31 @@ void store_for_plans(Backend& backend, const CheckReport& report) {
   }
 }
 
+void choose_part(CheckOptions& options) {
+  const std::string value = environment("STOKER_CHECK_PART");
+  if (value.empty()) {
+    return;
+  }
+  std::istringstream words(value);
+  int part = 0;
+  char slash = 0;
+  words >> part >> slash >> options.parts;
+  if (words.fail() || !words.eof() || slash != '/' || part < 1 || part > options.parts) {
+    refuse("STOKER_CHECK_PART is \"{}\"; write it as in 2/4, for the second of four parts.", value);
+  }
+  options.part = part - 1;
+}
+
 }  // namespace
 
 int check_command(const Request& request) {
   const Settings settings = with_defaults(request.settings);
+  CheckOptions options = {.op = settings.op.value_or(""), .model_shapes = *settings.model_shapes};
+  choose_part(options);
   const std::unique_ptr<Backend> backend = open_device(settings);
-  const CheckReport report =
-      check_device(*backend, {.op = settings.op.value_or(""), .model_shapes = *settings.model_shapes});
+  const CheckReport report = check_device(*backend, options);
   print_result(*settings.json ? render_json(report) : render_table(report));
-  if (report.passed() && !settings.op && !report.ceilings.stand_in) {
+  if (report.passed() && !settings.op && options.parts == 1 && !report.ceilings.stand_in) {
     store_for_plans(*backend, report);
   }
   return report.passed() ? 0 : 1;

@@ -34,7 +34,8 @@ def gpu_check(tmp_path):
             path = tools / name.replace("_", "-")
             path.write_text(f"#!/bin/sh\nPATH={os.defpath}\n{code}\n")
             path.chmod(0o755)
-        command = [sys.executable, SCRIPT, "--stoker", tools / "stoker", "--out", tmp_path / "out", "--only", *words]
+        command = [sys.executable, SCRIPT, "--stoker", tools / "stoker", "--out", tmp_path / "out", "--jobs", "1"]
+        command += ["--only", *words]
         environment = os.environ | {"PATH": str(tools), "CUDA_HOME": str(tmp_path)}
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
 
@@ -92,6 +93,30 @@ def test_judges_a_fallback_and_keeps_the_reports(gpu_check, tmp_path, warning, o
     assert "700.0 TFLOP/s" in done.stdout
     for name in ["ops", "profile"]:
         assert (tmp_path / "out" / f"{name}.json").read_text() == report + "\n"
+
+
+def test_a_failure_in_any_part_of_the_ops_counts(gpu_check):
+    good, bad = report_of(CASE | {"passed": True}), report_of(CASE | {"passed": False, "reason": "is off"})
+    code = f"if [ $STOKER_CHECK_PART = 3/3 ]; then echo '{bad}'; exit 1; fi; echo '{good}'"
+    done = gpu_check("ops", "--jobs", "3", stoker=code)
+    assert done.returncode == 1
+    assert "2 cases passed" in done.stdout
+    assert "norm bf16 8x8: is off" in done.stdout
+
+
+def test_the_parts_of_a_check_make_up_the_whole(stoker):
+    def cases(part):
+        done = stoker("check", device="cpu", op="sum_loss", json=True, env={"STOKER_CHECK_PART": part})
+        return [(case["type"], case["shape"]) for case in json.loads(done.stdout)["cases"]]
+
+    first, second = cases("1/2"), cases("2/2")
+    assert first and second
+    assert sorted(first + second) == sorted(cases(""))
+
+
+@pytest.mark.parametrize("part", ["0/2", "3/2", "1", "1/2x", "a/b", "1/0", "99/99"])
+def test_a_part_that_is_none_is_refused(stoker, part):
+    assert "STOKER_CHECK_PART" in stoker.refusal("check", device="cpu", op="sum_loss", env={"STOKER_CHECK_PART": part})
 
 
 def test_parity_keeps_the_warnings_of_commands_that_succeed(on_stand_in, stoker):
