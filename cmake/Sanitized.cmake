@@ -26,6 +26,8 @@ endfunction()
 function(stoker_finish_sanitized_build)
   # These tests run only the processor's best instruction set, and each other would take as long to compile.
   target_compile_options(stoker_cpu PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
+  # The sanitizers' checks keep a loop from being vectorized.
+  target_compile_options(stoker_train PRIVATE -Wno-pass-failed)
   # What the fuzzers steer by.
   foreach(library io text data train)
     target_compile_options(stoker_${library} PRIVATE -fsanitize=fuzzer-no-link)

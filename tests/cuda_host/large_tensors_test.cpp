@@ -166,6 +166,8 @@ std::vector<Problem> problems(int64_t n) {
       problem(of_swiglu_gradient(Greatest()), {rows, bf16(n, kUnit / 2), {}, {}, {}}),
       problem(of_swiglu_gradient(quantize_one_way(Precision::mxfp8, false)),
               {bf16(128 * n, 128), {}, {}, bf16(128 * n, 64), {}, {}, {}}),
+      problem(of_swiglu_gradient(quantize_one_way(Precision::fp8, false)),
+              {bf16(128 * n, 128), one, {}, bf16(128 * n, 64), {}, {}, {}}),
       problem(quantize_one_way(Precision::mxfp8, false), {bf16(128 * n, 128), {}, {}}),
       problem(quantize_one_way(Precision::fp8, true), {bf16(1, 64 * n), one, {}}),
       problem(ScaledProduct({Precision::fp8}, {Precision::fp8}, 64),
@@ -246,7 +248,8 @@ TEST_F(LargeTensors, KernelsReachPastFourBillionElements) {
   for (size_t i = 0; i < small.size(); ++i) {
     settings().end_blocks = 0;
     const std::vector<Bytes> expected = ends_of_results(Bench(open()), small[i], small[i]);
-    settings().end_blocks = 4;
+    // Enough for all the blocks that add up 256 columns of partial sums.
+    settings().end_blocks = 16;
     EXPECT_TRUE(ends_of_results(Bench(open()), large[i], small[i]) == expected) << i << ": " << small[i].op->name();
     EXPECT_TRUE(std::ranges::any_of(expected, [](const Bytes& end) { return end != Bytes(end.size()); })) << i;
     covered.emplace(small[i].op->name());

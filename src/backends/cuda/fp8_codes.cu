@@ -68,9 +68,13 @@ struct Strip {
   }
 };
 
+// Left to choose, ptxas spills a register or two to make room for another block.
+template <Recipe::Kind kKind, int kStrips>
+constexpr int kBlocksAtOnce = kKind == Recipe::Kind::activation_gradient ? 4 - kStrips : 4;
+
 // With two strips, a thread takes the gradients of both a gate and its up value, which come from the same inputs.
 template <int N, Recipe::Kind kKind, int kStrips>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce<kKind, kStrips>)
     fp8_codes_kernel(RecipeReader matrix, const float* greatest, bool of_gradient, Fp8Codes to) {
   const int64_t rows = matrix.rows();
   const int64_t columns = matrix.columns();
