@@ -114,6 +114,10 @@ void add_both_ways(Table& table, Shape shape) {
     table.add(NormBackward(shape.kind), norm_backward_reference, note + ", frozen",
               [=](Random& random) { return Given{backward(random).inputs, {{}, {}, {}}}; });
   }
+  if (shape.bias && shape.residual && shape.shifted) {
+    table.add(NormBackward(shape.kind), norm_backward_reference, note + ", frozen, addend summed",
+              [=](Random& random) { return Given{backward(random).inputs, {{}, {}, random.normal(sums)}}; });
+  }
   if (table.dtype == DType::bf16 && shape.measured) {
     Norm measuring = norm;
     measuring.writes_y = false;
