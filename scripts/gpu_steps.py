@@ -34,6 +34,7 @@ FORMATS = [
     ("mxfp8", "", 0.1),
     ("nvfp4", "", 0.25),
 ]
+LACKS_FORMAT = "does not have that format"
 
 
 def describe_card(context: Context) -> str:
@@ -60,7 +61,8 @@ def check_ops(context: Context) -> str:
 
     with ThreadPoolExecutor(context.jobs) as pool:
         reports = list(pool.map(check_part, range(1, context.jobs + 1)))
-    whole = reports[0] | {"cases": [case for report in reports for case in report["cases"]]}
+    whole = next((report for report in reports if "reason" in report["ceilings"]), reports[0])
+    whole["cases"] = [case for report in reports for case in report["cases"]]
     return verdict(whole, f"{sum(report['passed'] for report in reports)} cases passed on the {whole['device_name']}")
 
 
@@ -111,7 +113,7 @@ def compare_formats(context: Context) -> str:
         try:
             context.run(command)
         except Failed as reason:
-            if "does not have that format" in str(reason):
+            if LACKS_FORMAT in str(reason):
                 return None
             raise
         return figures_in(out)
@@ -199,15 +201,25 @@ def sanitize(context: Context) -> str:
     sanitizer = context.tool("compute-sanitizer")
     # The vendor's kernels synchronize in ways that the race checker does not follow.
     ours = ["--kernel-name", "kns=stoker"]
-    commands = []
-    for tool, scope in {"memcheck": [], "racecheck": ours, "synccheck": ours}.items():
-        for model in SMALL_MODELS:
-            step = context.training(model, context.scratch / f"{model}-{tool}", "--no-graphs", length=64, steps=1)
-            # The libraries probe with calls that may fail, and Stoker checks the results of its own.
-            options = ["--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no", *scope]
-            commands.append([sanitizer, *options, *step])
+    scopes = {"memcheck": [], "racecheck": ours, "synccheck": ours}
+
+    def command_for(tool: str, model: str, precision: str) -> list[str]:
+        out = context.scratch / f"{model}-{tool}-{precision}"
+        step = context.training(model, out, "--no-graphs", length=64, steps=1, precision=precision)
+        # The libraries probe with calls that may fail, and Stoker checks the results of its own.
+        options = ["--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no", *scopes[tool]]
+        return [sanitizer, *options, *step]
+
+    def run(command: list[str]) -> None:
+        try:
+            context.run(command, STOKER_MATMUL_TIMING="off")
+        except Failed as reason:
+            if "fp8" not in command or LACKS_FORMAT not in str(reason):
+                raise
+
+    commands = [command_for(tool, model, "bf16") for tool in scopes for model in SMALL_MODELS]
     with ThreadPoolExecutor(context.jobs) as pool:
-        list(pool.map(lambda command: context.run(command, STOKER_MATMUL_TIMING="off"), commands))
+        list(pool.map(run, [*commands, command_for("memcheck", "qwen3", "fp8")]))
     return "memcheck, racecheck and synccheck found nothing"
 
 

@@ -104,6 +104,14 @@ def test_a_failure_in_any_part_of_the_ops_counts(gpu_check):
     assert "norm bf16 8x8: is off" in done.stdout
 
 
+def test_ceilings_that_fail_in_any_part_count(gpu_check):
+    bad = json.dumps(json.loads(report_of()) | {"ceilings": {"reason": "no memory"}})
+    code = f"if [ $STOKER_CHECK_PART = 2/2 ]; then echo '{bad}'; exit 1; fi; echo '{report_of()}'"
+    done = gpu_check("ops", "--jobs", "2", stoker=code)
+    assert done.returncode == 1
+    assert "ceilings: no memory" in done.stdout
+
+
 def test_the_parts_of_a_check_make_up_the_whole(stoker):
     def cases(part):
         done = stoker("check", device="cpu", op="sum_loss", json=True, env={"STOKER_CHECK_PART": part})
@@ -165,6 +173,12 @@ def test_fails_if_the_sanitizer_does(gpu_check):
     done = gpu_check("sanitizer", stoker="", compute_sanitizer='[ "$2" != racecheck ] || { echo hazard; exit 3; }')
     assert done.returncode == 1
     assert "hazard" in done.stdout
+
+
+@pytest.mark.parametrize(("said", "outcome"), [("invalid write", "FAILED"), ("does not have that format", "passed")])
+def test_the_sanitizer_also_sees_fp8_where_the_card_has_it(gpu_check, said, outcome):
+    code = f'case " $* " in *" fp8 "*) echo {said} >&2; exit 2;; esac'
+    assert f"sanitizer {outcome}" in gpu_check("sanitizer", stoker="", compute_sanitizer=code).stdout
 
 
 def mock_training(flag, change):
