@@ -96,9 +96,9 @@ struct NormBackwardOperands {
   const T* addend;
   const float* statistics;
   T* ds;
-  float* weight_sums;  // a row for each block
-  float* bias_sums;    // likewise, or null
-  float* addend_sums;  // likewise, or null
+  float* weight_sums;  // a row for each block, or null
+  float* bias_sums;    // likewise
+  float* addend_sums;  // likewise
   float* greatest;     // of each block, or null
 };
 
@@ -158,7 +158,9 @@ __global__ void __launch_bounds__(kWidestBlock, 2)
   }
   if (active) {
     const int64_t at = int64_t{blockIdx.x} * width + own;
-    store(of.weight_sums + at, weight_sum);
+    if (of.weight_sums != nullptr) {
+      store(of.weight_sums + at, weight_sum);
+    }
     if (of.bias_sums != nullptr) {
       store(of.bias_sums + at, bias_sum);
     }
@@ -202,15 +204,18 @@ void run_backward(const NormBackward& op, const Call& call, const Queue& queue) 
   const Tensor& weight = call.inputs[NormBackward::weight];
   const Tensor& addend = call.inputs[NormBackward::addend];
   const Tensor& ds = call.outputs[0];
+  const Tensor& weight_gradient = call.updates[NormBackward::weight_gradient];
   const Tensor& bias_gradient = call.updates[NormBackward::bias_gradient];
+  const Tensor& addend_total = call.updates[NormBackward::addend_sums];
   const int64_t blocks = gpu::norm_backward_blocks(queue.device.card().multiprocessors, dy);
-  auto* unused = reinterpret_cast<float*>(call.workspace.data());
+  auto* partial_sums = reinterpret_cast<float*>(call.workspace.data());
+  float* unused = partial_sums;
   const auto take_sums = [&](bool wanted) {
     return wanted ? std::exchange(unused, unused + blocks * dy.columns) : nullptr;
   };
-  float* weight_sums = take_sums(true);
+  float* weight_sums = take_sums(weight_gradient.present());
   float* bias_sums = take_sums(bias_gradient.present());
-  float* addend_sums = take_sums(call.updates[NormBackward::addend_sums].present());
+  float* addend_sums = take_sums(addend_total.present());
   with_packs({dy, s, weight, addend, ds}, dy.columns, [&]<typename T, int N>(Packing<T, N>) {
     const NormBackwardOperands<T> operands{.dy = dy.as<T>(),
                                            .s = s.as<T>(),
@@ -229,9 +234,7 @@ void run_backward(const NormBackward& op, const Call& call, const Queue& queue) 
            static_cast<int>(dy.columns), op.kind);
     finish_greatest(queue, operands.greatest, blocks * slices, call.outputs[NormBackward::greatest]);
   });
-  const Tensor& weight_gradient = call.updates[NormBackward::weight_gradient];
-  add_partial_sums(queue, weight_sums + (weight_gradient.present() ? 0 : blocks * dy.columns), blocks,
-                   {weight_gradient, bias_gradient, call.updates[NormBackward::addend_sums]});
+  add_partial_sums(queue, partial_sums, blocks, {weight_gradient, bias_gradient, addend_total});
 }
 
 }  // namespace
