@@ -58,16 +58,16 @@ bool is_usable() {
   return usable;
 }
 
-STOKER_AMX void configure_tiles() {
+STOKER_AMX void Tiles::configure() {
   _tile_loadconfig(&kConfiguration);
 }
 
-STOKER_AMX void release_tiles() {
+STOKER_AMX void Tiles::release() {
   _tile_release();
 }
 
-STOKER_AMX void multiply_square(const std::byte* left, const std::byte* right, int64_t steps, float* sums,
-                                Lookahead& ahead) {
+STOKER_AMX void Tiles::multiply_square(const std::byte* left, const std::byte* right, int64_t steps, float* sums,
+                                       Lookahead& ahead) {
   _tile_zero(0);
   _tile_zero(1);
   _tile_zero(2);

@@ -27,11 +27,15 @@ inline constexpr int64_t kStepBytes = 3 * kPartBytes;
 // Whether the processor has AMX and Linux lets this process use it.
 bool is_usable();
 
-// A thread multiplies between these two.
-void configure_tiles();
-void release_tiles();
+// The instructions.
+struct Tiles {
+  // A thread multiplies between these two.
+  static void configure();
+  static void release();
 
-// sums [kSquare, kSquare] = left x right, over that many steps.
-void multiply_square(const std::byte* left, const std::byte* right, int64_t steps, float* sums, Lookahead& ahead);
+  // sums [kSquare, kSquare] = left x right, over that many steps.
+  static void multiply_square(const std::byte* left, const std::byte* right, int64_t steps, float* sums,
+                              Lookahead& ahead);
+};
 
 }  // namespace stoker::cpu::amx

@@ -1,4 +1,4 @@
-// Multiplies slabs on AMX, whose factors it first splits with AVX-512.
+// Multiplies slabs on AMX, whose factors it first splits with vector instructions.
 #if defined(STOKER_CPU_AMX_UNIT_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef STOKER_CPU_AMX_UNIT_H
 #undef STOKER_CPU_AMX_UNIT_H
@@ -14,9 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_AVX3
-
-// The first 16 of those rows and columns of a factor, in fp32, with zeros for any that are lacking.
+// The first kLanes of those rows and columns of a factor, in fp32, with zeros for any that are lacking.
 HWY_INLINE View patch_of(const Factor& factor, Range rows, Range columns, Patch& room) {
   if (rows.count <= 0 || columns.count <= 0) {
     room = {};
@@ -30,14 +28,14 @@ HWY_INLINE View patch_of(const Factor& factor, Range rows, Range columns, Patch&
   return room.view();
 }
 
-// Writes a tile of each part. A word pairs the same place of the two patches: the order within a step of the depth is
-// free, as long as both factors have the same.
+// Writes a patch of a tile of each part, which with AVX-512 is the whole tile. A word pairs the same place of the two
+// patches: the order within a step of the depth is free, as long as both factors have the same.
 inline HWY_NOINLINE void split_patches(View near, View far, std::byte* tiles) {
   const WordTag words;
   const auto half = hn::Set(words, 0x8000);
   const auto top = hn::Set(words, 0xffff0000);
 #pragma GCC unroll 2
-  for (int64_t row = 0; row < amx::kTileRows; ++row) {
+  for (int64_t row = 0; row < kLanes; ++row) {
     Floats low = load(near.floats() + row * near.stride);
     Floats high = load(far.floats() + row * far.stride);
 #pragma GCC unroll 3
@@ -57,7 +55,23 @@ inline HWY_NOINLINE void split_patches(View near, View far, std::byte* tiles) {
   }
 }
 
-// One thread's part in a BlockMultiplier. VectorUnit explains the members.
+// For the tiles at those rows and columns. Their words pair numbers that are a tile apart: down a right factor, and
+// across a left one.
+HWY_INLINE void split_tiles(const Factor& factor, Range rows, Range columns, bool is_right, std::byte* tiles) {
+  for (int64_t row = 0; row < amx::kTileRows; row += kLanes) {
+    for (int64_t column = 0; column < amx::kTileRows; column += kLanes) {
+      const Range far_rows = rows.from(row + (is_right ? amx::kTileRows : 0));
+      const Range far_columns = columns.from(column + (is_right ? 0 : amx::kTileRows));
+      Patch near;
+      Patch far;
+      split_patches(patch_of(factor, rows.from(row), columns.from(column), near),
+                    patch_of(factor, far_rows, far_columns, far), tiles + row * kLineBytes + column * sizeof(uint32_t));
+    }
+  }
+}
+
+// One thread's part in a BlockMultiplier. VectorUnit explains the members. `Tiles` is amx::Tiles, or a model of them.
+template <typename Tiles>
 class AmxUnit {
  public:
   static constexpr int64_t kStripRows = amx::kSquare;
@@ -80,8 +94,8 @@ class AmxUnit {
         strip_(resources.take_bytes(bytes_of_panel(depth))),
         square_(resources.take_floats(amx::kSquare, amx::kSquare)) {}
 
-  void begin_block() const { amx::configure_tiles(); }
-  void end_block() const { amx::release_tiles(); }
+  void begin_block() const { Tiles::configure(); }
+  void end_block() const { Tiles::release(); }
 
   void copy_panels(const Slab& slab) const {
     const Factor& right = slab.product->right;
@@ -92,29 +106,28 @@ class AmxUnit {
       for (int64_t inner = 0; inner < (right.transposed ? steps : halves); ++inner) {
         const int64_t half = right.transposed ? outer : inner;
         const int64_t step = right.transposed ? inner : outer;
-        const Range columns = slab.columns.from(half * kLanes);
-        const Range depth = slab.depth.from(step * amx::kStepDepth);
-        Patch near;
-        Patch far;
-        split_patches(patch_of(right, depth, columns, near), patch_of(right, depth.from(kLanes), columns, far),
-                      panels_ + (half / 2 * steps + step) * amx::kStepBytes + half % 2 * amx::kTileBytes);
+        split_tiles(right, slab.depth.from(step * amx::kStepDepth), slab.columns.from(half * amx::kTileRows), true,
+                    panels_ + (half / 2 * steps + step) * amx::kStepBytes + half % 2 * amx::kTileBytes);
       }
     }
   }
 
-  void multiply_strip(const Slab& slab, Range rows, View sums, Write write, Lookahead& ahead) const {
+  void multiply_strip(const Slab& slab, Range rows, View sums, const Terms& terms, Lookahead& ahead) const {
     const int64_t steps = ceil_div(slab.depth.count, amx::kStepDepth);
     split_strip(slab.product->left, rows, slab.depth);
     for (int64_t column = 0; column < slab.columns.count; column += amx::kSquare) {
       const std::byte* const panel = panels_ + column / amx::kSquare * steps * amx::kStepBytes;
       // From zero, since a sum that has grown over many slabs would drop the products of the smaller parts.
-      amx::multiply_square(strip_, panel, steps, square_.floats(), ahead);
+      Tiles::multiply_square(strip_, panel, steps, square_.floats(), ahead);
       const int64_t columns = std::min(amx::kSquare, slab.columns.count - column);
+      const float* const bias = terms.bias.at(0, column).floats();
       for (int64_t row = 0; row < rows.count; ++row) {
         const float* const from = square_.floats() + row * amx::kSquare;
+        const float* const addend = terms.addend.at(row, column).floats();
         float* const to = sums.floats() + row * sums.stride + column;
         for (int64_t i = 0; i < columns; i += kLanes) {
-          store(write == Write::add ? load(from + i) + load(to + i) : load(from + i), to + i);
+          const Floats sum = addend != nullptr ? load(from + i) + load(addend + i) : load(from + i);
+          store(bias != nullptr ? sum + load(bias + i) : sum, to + i);
         }
       }
     }
@@ -127,11 +140,8 @@ class AmxUnit {
     for (int64_t step = 0; step * amx::kStepDepth < slab_depth.count; ++step) {
       const Range depth = slab_depth.from(step * amx::kStepDepth);
       for (int64_t half = 0; half < 2; ++half) {
-        const Range rows = strip.from(half * kLanes);
-        Patch near;
-        Patch far;
-        split_patches(patch_of(left, rows, depth, near), patch_of(left, rows, depth.from(kLanes), far),
-                      strip_ + step * amx::kStepBytes + half * amx::kTileBytes);
+        split_tiles(left, strip.from(half * amx::kTileRows), depth, false,
+                    strip_ + step * amx::kStepBytes + half * amx::kTileBytes);
       }
     }
   }
@@ -140,8 +150,6 @@ class AmxUnit {
   std::byte* strip_;
   View square_;
 };
-
-#endif
 
 }  // namespace stoker::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -14,10 +14,18 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-// `source` has room for whole vectors.
-void scale_row(const float* source, float factor, View destination, int64_t columns) {
-  for_each_vector(0, columns,
-                  [&](int64_t i, int64_t count) { store(load(source + i) * splat(factor), destination, i, count); });
+// Each row of a tile has its own factor.
+HWY_FLATTEN void scale_rows(View tile, const float* factors, int64_t rows, int64_t columns, View destination) {
+  const auto scale = [=](View out) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* const from = tile.floats() + row * tile.stride;
+      const Floats factor = splat(factors[row]);
+      for_each_vector(0, columns, [&](int64_t i, int64_t count) {
+        store(load(from + i) * factor, out, row * out.stride + i, count);
+      });
+    }
+  };
+  with_fp32_known(scale, destination);
 }
 
 // The online softmax: each query keeps its largest score so far, and sums that are relative to it.
@@ -56,28 +64,34 @@ HWY_FLATTEN void attend(const AttentionSpec& spec, const QueryTile& tile, const 
   const int64_t size = spec.heads.size;
   const View result = tiles.result;
   RunningSoftmax softmax;
+  Lookahead ahead;
+  ahead.add(y, tile.count, size, Lookahead::Use::write);
   load_queries(spec, tile, tiles);
   clear_row(result, tile.count * result.stride);
 
   for (KeyStep step = step_from(tile.seen.first, spec, tile); step.keys.count > 0;
        step = step_from(step.keys.end(), spec, tile)) {
     const auto [keys, queries] = step;
-    score_keys(spec, tile, step, tiles);
+    score_keys(spec, tile, step, tiles, ahead);
     for (int64_t column = queries.first; column < queries.end(); column += kLanes) {
       softmax.weigh(tiles.scores.floats() + column, keys.count, column);
     }
-    for (int64_t query = queries.first; keys.first > tile.seen.first && query < queries.end(); ++query) {
-      scale_row(result.at(query).floats(), softmax.corrections[query], result.at(query), round_up(size, kLanes));
+    const View sums = result.at(queries.first);
+    if (keys.first > tile.seen.first) {
+      scale_rows(sums, softmax.corrections + queries.first, queries.count, round_up(size, kLanes), sums);
     }
-    multiply({transposed(tiles.scores.at(0, queries.first)), tiles.values, result.at(queries.first), queries.count,
-              size, keys.count, Write::add});
+    multiply(
+        {transposed(tiles.scores.at(0, queries.first)), tiles.values, sums, queries.count, size, keys.count, {sums}},
+        ahead);
   }
 
-  for (int64_t query = 0; query < tile.count; ++query) {
-    scale_row(result.at(query).floats(), 1 / softmax.sums[query], y.at(query), size);
-    if (log_sums != nullptr) {
-      log_sums[query] = softmax.peaks[query] + std::log(softmax.sums[query]);
-    }
+  float shares[kTile];
+  for (int64_t query = 0; query < kTile; query += kLanes) {
+    store(splat(1) / load(softmax.sums + query), shares + query);
+  }
+  scale_rows(result, shares, tile.count, size, y);
+  for (int64_t query = 0; log_sums != nullptr && query < tile.count; ++query) {
+    log_sums[query] = softmax.peaks[query] + std::log(softmax.sums[query]);
   }
 }
 

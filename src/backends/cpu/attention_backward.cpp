@@ -39,7 +39,7 @@ struct TileGradients {
 
 // With P the softmax of the scores S:  dV = P^T dy,  dS = scale P (dy V^T - rowsum(dy y)),  dQ = dS K,  dK = dS^T Q.
 HWY_FLATTEN void attend_backward(const AttentionSpec& spec, const QueryTile& tile, const BackwardTiles& tiles,
-                                 const TileGradients& gradients) {
+                                 const TileGradients& gradients, Lookahead& ahead) {
   const int64_t size = spec.heads.size;
   widen_tile(tile.queries, tile.count, size, tiles.queries);
   widen_tile(gradients.dy, tile.count, size, tiles.dy);
@@ -62,9 +62,9 @@ HWY_FLATTEN void attend_backward(const AttentionSpec& spec, const QueryTile& til
     const auto [keys, queries] = step;
     const View weights = tiles.scores.at(0, queries.first);
     const View slopes = tiles.score_gradients.at(0, queries.first);
-    score_keys(spec, tile, step, tiles);
-    multiply({as_stored(tiles.values), tiles.dy_columns.at(0, queries.first), slopes, keys.count, queries.count, size,
-              Write::assign});
+    score_keys(spec, tile, step, tiles, ahead);
+    multiply({as_stored(tiles.values), tiles.dy_columns.at(0, queries.first), slopes, keys.count, queries.count, size},
+             ahead);
     for (int64_t column = 0; column < queries.count; column += kLanes) {
       const Floats log_sum = load(log_sums + queries.first + column);
       const Floats row_sum = load(row_sums + queries.first + column);
@@ -75,17 +75,18 @@ HWY_FLATTEN void attend_backward(const AttentionSpec& spec, const QueryTile& til
         store(weight * (load(slopes.floats() + i) - row_sum) * scale, slopes.floats() + i);
       }
     }
-    const int64_t row = keys.first - gradients.first_summed;
-    multiply({as_stored(weights), tiles.dy.at(queries.first), gradients.value_sums.at(row), keys.count, size,
-              queries.count, Write::add});
-    multiply({as_stored(slopes), tiles.queries.at(queries.first), gradients.key_sums.at(row), keys.count, size,
-              queries.count, Write::add});
+    const View value_sums = gradients.value_sums.at(keys.first - gradients.first_summed);
+    const View key_sums = gradients.key_sums.at(keys.first - gradients.first_summed);
+    const View query_sums = tiles.result.at(queries.first);
     multiply(
-        {transposed(slopes), tiles.keys, tiles.result.at(queries.first), queries.count, size, keys.count, Write::add});
+        {as_stored(weights), tiles.dy.at(queries.first), value_sums, keys.count, size, queries.count, {value_sums}},
+        ahead);
+    multiply(
+        {as_stored(slopes), tiles.queries.at(queries.first), key_sums, keys.count, size, queries.count, {key_sums}},
+        ahead);
+    multiply({transposed(slopes), tiles.keys, query_sums, queries.count, size, keys.count, {query_sums}}, ahead);
   }
-  for (int64_t query = 0; query < tile.count; ++query) {
-    copy_row(tiles.result.at(query), gradients.queries.at(query), size);
-  }
+  narrow_tile(tiles.result, tile.count, size, gradients.queries);
 }
 
 // A call's operands. A key head's sums are an fp32 matrix with a row for each key, and then one for each value.
@@ -109,6 +110,9 @@ struct BackwardPass {
                        2 * heads.key_width());
   }
 
+  int64_t key_column(int64_t key_head) const { return spec.heads.query_width() + key_head * spec.heads.size; }
+  int64_t value_column(int64_t key_head) const { return key_column(key_head) + spec.heads.key_width(); }
+
   // Writes the gradient of one of the tiles of queries that share a key head, and adds its part to that head's sums.
   void add_tile(const Example& example, int64_t key_head, int64_t number, const BackwardTiles& tiles, View sums) const {
     const Heads& heads = spec.heads;
@@ -117,22 +121,28 @@ struct BackwardPass {
     const int64_t row = example.first_row + positions.first;
     const int64_t column = head * heads.size;
     const float* const own_log_sums = log_sums.at(row / spec.length * heads.queries + head, row % spec.length).floats();
+    // The gradients of the keys and values at these positions are written later, but soon if the example is short.
+    Lookahead ahead;
+    for (const int64_t first : {value_column(key_head), key_column(key_head), column}) {
+      ahead.add(dqkv.at(row, first), positions.count, heads.size, Lookahead::Use::write);
+    }
     attend_backward(spec, tile_of(spec, qkv.at(example.first_row), example.keys.end(), head, positions), tiles,
                     {y.at(row, column), dy.at(row, column), own_log_sums, dqkv.at(row, column), sums,
-                     sums.at(example.keys.count), example.keys.first});
+                     sums.at(example.keys.count), example.keys.first},
+                    ahead);
   }
 
   void store_sum(const Example& example, int64_t key_head, int64_t sum_row, View sum) const {
-    const Heads& heads = spec.heads;
     const int64_t row = example.first_row + example.keys.first + sum_row % example.keys.count;
-    const int64_t first = heads.query_width() + sum_row / example.keys.count * heads.key_width();
-    copy_row(sum, dqkv.at(row, first + key_head * heads.size), heads.size);
+    const int64_t column = sum_row < example.keys.count ? key_column(key_head) : value_column(key_head);
+    copy_row(sum, dqkv.at(row, column), spec.heads.size);
   }
 
   void store_sums(const Example& example, int64_t key_head, View sums) const {
-    for (int64_t row = 0; row < 2 * example.keys.count; ++row) {
-      store_sum(example, key_head, row, sums.at(row));
-    }
+    const View keys = dqkv.at(example.first_row + example.keys.first);
+    const int64_t count = example.keys.count;
+    narrow_tile(sums, count, spec.heads.size, keys.at(0, key_column(key_head)));
+    narrow_tile(sums.at(count), count, spec.heads.size, keys.at(0, value_column(key_head)));
   }
 
   AttentionSpec spec;

@@ -113,13 +113,15 @@ inline void load_queries(const AttentionSpec& spec, const QueryTile& tile, const
 }
 
 // Loads a step's keys and values, and finds their scores.
-inline void score_keys(const AttentionSpec& spec, const QueryTile& tile, KeyStep step, const Tiles& tiles) {
+inline void score_keys(const AttentionSpec& spec, const QueryTile& tile, KeyStep step, const Tiles& tiles,
+                       Lookahead& ahead) {
   const int64_t size = spec.heads.size;
   const auto [keys, queries] = step;
   widen_tile(tile.keys.at(keys.first), keys.count, size, tiles.keys);
   widen_tile(tile.values.at(keys.first), keys.count, size, tiles.values);
   multiply({as_stored(tiles.keys), tiles.query_columns.at(0, queries.first), tiles.scores.at(0, queries.first),
-            keys.count, queries.count, size, Write::assign});
+            keys.count, queries.count, size},
+           ahead);
   if (spec.causal) {
     hide_unseen(spec, tile, step, tiles.scores);
   }

@@ -7,10 +7,13 @@
 #endif
 
 #include <algorithm>
+#include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "backends/cpu/amx_unit.h"
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/shared_rows.h"
 #include "backends/cpu/vector_unit.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,8 +24,8 @@ template <typename Make>
 Task with_best_unit([[maybe_unused]] const Product& product, [[maybe_unused]] const Resources& resources,
                     const Make& make) {
 #if HWY_TARGET == HWY_AVX3
-  if (resources.splits_for_amx() && AmxUnit::suits(product)) {
-    return make(std::type_identity<AmxUnit>());
+  if (resources.splits_for_amx() && AmxUnit<amx::Tiles>::suits(product)) {
+    return make(std::type_identity<AmxUnit<amx::Tiles>>());
   }
 #endif
   return make(std::type_identity<VectorUnit>());
@@ -59,11 +62,14 @@ class BlockMultiplier {
  public:
   // For blocks up to that size, of products like `deepest` that may have fewer rows and less depth.
   BlockMultiplier(const Product& deepest, int64_t rows, int64_t columns, Resources& resources)
-      : has_one_slab_(slabs_of<Unit>(deepest) == 1), sums_in_place_(result_holds_sums(deepest)) {
+      : row_unit_(Unit::row_unit(deepest)),
+        has_one_slab_(slabs_of<Unit>(deepest) == 1),
+        sums_in_place_(result_holds_sums(deepest)) {
     for (int thread = 0; thread < resources.threads(); ++thread) {
       scratch_.push_back({
           .unit = Unit(slab_depth<Unit>(deepest), columns, resources),
           .sums = sums_in_place_ ? View{} : resources.take_floats(has_one_slab_ ? kStripRows : rows, columns),
+          .progress = reinterpret_cast<Progress*>(resources.take_bytes(sizeof(Progress))),
       });
     }
   }
@@ -71,18 +77,37 @@ class BlockMultiplier {
   // Shares out the blocks that block_at(index) gives.
   template <typename BlockAt>
   void multiply_blocks(int64_t count, const BlockAt& block_at) const {
-    parallel_for(count, [&](int64_t index, int thread) {
+    for (const Scratch& scratch : scratch_) {
+      std::construct_at(scratch.progress);
+    }
+    const auto multiply_own = [&](int64_t index, int thread) {
+      const Block block = block_at(index);
       // A thread's next block is nearly always the one after this.
-      multiply_slabs(block_at(index), index + 1 < count ? block_at(index + 1) : Block{}, scratch_[thread]);
-    });
+      multiply_slabs({index, 0, block.rows}, block, index + 1 < count ? block_at(index + 1) : Block{},
+                     scratch_[thread]);
+    };
+    const auto help = [&](int64_t other, int thread) {
+      SharedRows& rows = scratch_[other].progress->rows;
+      const auto take = [&] { return rows.take_half(row_unit_, Unit::kRightCopyCost / 2); };
+      for (Remainder taken = take(); taken.rows.count > 0; taken = take()) {
+        multiply_slabs(taken, block_at(taken.block), {}, scratch_[thread]);
+      }
+    };
+    parallel_for(count, multiply_own, help);
   }
 
  private:
   static constexpr int64_t kStripRows = Unit::kStripRows;
 
+  struct Progress {
+    SharedRows rows;
+    const std::byte* copied = nullptr;  // the corner of the right factor that the panels hold
+  };
+
   struct Scratch {
     Unit unit;
     View sums;  // of a block, where the result cannot hold them
+    Progress* progress;
   };
 
   static Slab slab_of(const Block& block, int64_t index) {
@@ -91,16 +116,16 @@ class BlockMultiplier {
     return {&product, block.rows, block.columns, depth};
   }
 
-  // Writes what a strip's sums start from, and says whether there is anything.
-  HWY_FLATTEN bool start_sums(const Product& product, Range rows, Range columns, View sums) const {
+  // What a strip's first slab is added to. Terms that cannot be read in whole fp32 vectors go into `sums` first.
+  HWY_FLATTEN Terms first_terms(const Product& product, Range rows, Range columns, View sums) const {
     if (product.accumulates) {
       if (!sums_in_place_) {
         widen_tile(product.result.at(rows.first, columns.first), rows.count, columns.count, sums);
       }
-      return true;
+      return {sums};
     }
-    if (!product.bias && !product.addend) {
-      return false;
+    if (sums_in_place_ || (!product.bias && !product.addend)) {
+      return {product.addend.at(rows.first, columns.first), product.bias.at(0, columns.first)};
     }
     const View bias = product.bias.at(0, columns.first);
     for (int64_t row = 0; row < rows.count; ++row) {
@@ -110,7 +135,7 @@ class BlockMultiplier {
         store((bias ? load(bias, i, count) : splat(0)) + (addend ? load(addend, i, count) : splat(0)), to + i);
       });
     }
-    return true;
+    return {sums};
   }
 
   static Range strip_of(const Slab& slab, int64_t index) {
@@ -142,34 +167,44 @@ class BlockMultiplier {
     return ahead;
   }
 
-  void multiply_slab(const Slab& slab, const Slab& next, const Scratch& scratch) const {
+  // Returns the slab's rows, less those that other threads have taken.
+  Range multiply_slab(const Slab& slab, const Slab& next, const Scratch& scratch) const {
     const Product& product = *slab.product;
-    scratch.unit.copy_panels(slab);
+    const std::byte* const corner = product.right.at(slab.depth.first, slab.columns.first).data;
+    if (std::exchange(scratch.progress->copied, corner) != corner) {
+      scratch.unit.copy_panels(slab);
+    }
     const int64_t strips = ceil_div(slab.rows.count, kStripRows);
-    for (int64_t index = 0; index < strips; ++index) {
-      const Range rows = strip_of(slab, index);
+    for (int64_t index = 0;; ++index) {
+      const Range rows = scratch.progress->rows.take_strip(kStripRows);
+      if (rows.count == 0) {
+        return {slab.rows.first, rows.first - slab.rows.first};
+      }
       const View result = product.result.at(rows.first, slab.columns.first);
       const View sums = sums_in_place_ ? result : scratch.sums.at(has_one_slab_ ? 0 : index * kStripRows);
-      const bool started = slab.depth.first > 0 || start_sums(product, rows, slab.columns, sums);
+      const Terms terms = slab.depth.first > 0 ? Terms{sums} : first_terms(product, rows, slab.columns, sums);
       Lookahead ahead = lookahead(slab, next, index, strips);
-      scratch.unit.multiply_strip(slab, rows, sums, started ? Write::add : Write::assign, ahead);
+      scratch.unit.multiply_strip(slab, rows, sums, terms, ahead);
       if (!sums_in_place_ && slab.depth.end() == product.depth) {
-        for (int64_t row = 0; row < rows.count; ++row) {
-          copy_row(sums.at(row), result.at(row), slab.columns.count);
-        }
+        narrow_tile(sums, rows.count, slab.columns.count, result);
       }
     }
   }
 
-  void multiply_slabs(const Block& block, const Block& next, const Scratch& scratch) const {
+  void multiply_slabs(Remainder work, Block block, const Block& next, const Scratch& scratch) const {
     const int64_t slabs = slabs_of<Unit>(block.product);
     scratch.unit.begin_block();
-    for (int64_t index = 0; index < slabs; ++index) {
-      multiply_slab(slab_of(block, index), index + 1 < slabs ? slab_of(block, index + 1) : slab_of(next, 0), scratch);
+    for (; work.slab < slabs && work.rows.count > 0; ++work.slab) {
+      block.rows = work.rows;
+      // Sums in this thread's scratch are out of the others' reach.
+      scratch.progress->rows.begin(work, slabs - 1 - work.slab, sums_in_place_ || work.slab == 0);
+      const Slab after = work.slab + 1 < slabs ? slab_of(block, work.slab + 1) : slab_of(next, 0);
+      work.rows = multiply_slab(slab_of(block, work.slab), after, scratch);
     }
     scratch.unit.end_block();
   }
 
+  int64_t row_unit_;
   bool has_one_slab_;
   bool sums_in_place_;
   std::vector<Scratch> scratch_;

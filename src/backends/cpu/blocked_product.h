@@ -50,6 +50,9 @@ struct BlockGrid {
   int64_t across = 1;
 };
 
+// In multiply-adds, for each element of a result that other threads go on with.
+inline constexpr int64_t kResultMoveCost = 12;
+
 // The grid that the busiest thread ends soonest.
 template <typename Unit>
 BlockGrid choose_grid(const Product& product, int threads) {
@@ -64,8 +67,12 @@ BlockGrid choose_grid(const Product& product, int threads) {
     for (int64_t across = least_across; across <= std::min(panels, least_across + threads - 1); ++across) {
       const int64_t blocks_each = ceil_div(down * across, threads);
       const int64_t panels_each = ceil_div(blocks_each * panels, across);
-      const int64_t cost = (ceil_div(row_units, down) * Unit::row_unit(product) + Unit::kRightCopyCost) *
-                           (panels_each * Unit::kColumnUnit + blocks_each * Unit::kLeftReadCost);
+      const int64_t rows = ceil_div(row_units, down) * Unit::row_unit(product);
+      const int64_t columns = panels_each * Unit::kColumnUnit;
+      // The ops before and after give each thread its own rows, which stay in its cache only if this one does so too.
+      const bool moves_rows = down < threads && !product.left.transposed;
+      const int64_t cost = (rows + Unit::kRightCopyCost) * (columns + blocks_each * Unit::kLeftReadCost) +
+                           (moves_rows ? rows * columns * kResultMoveCost / std::max<int64_t>(product.depth, 1) : 0);
       if (cost < best) {
         best = cost;
         grid = {down, across};

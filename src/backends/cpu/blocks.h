@@ -49,24 +49,21 @@ class Lookahead {
   void add(View corner, int64_t rows, int64_t columns, Use use = Use::read) {
     if (corner && rows > 0) {
       const int64_t size = corner.element_bytes();
-      regions_[count_++] = {corner.data, rows, columns * size, corner.stride * size, use};
+      // Whole rows follow each other, and so count as one.
+      const int64_t joined = columns == corner.stride ? rows : 1;
+      regions_[count_++] = {corner.data, rows / joined, joined * columns * size, corner.stride * size, use};
     }
   }
 
   [[gnu::always_inline]] void step() {
-    if (count_ == 0) {
+    if (line_ >= row_end_ && !begin_row()) {
       return;
     }
-    Region& region = regions_[count_ - 1];
+    const std::byte* const first = line_;
+    line_ += kLinesPerStep * kLineBytes;
 #pragma GCC unroll 4
     for (int64_t line = 0; line < kLinesPerStep; ++line) {
-      fetch(region.row + offset_ + line * kLineBytes, region.use);
-    }
-    offset_ += kLinesPerStep * kLineBytes;
-    if (offset_ >= region.row_bytes) {
-      offset_ = 0;
-      region.row += region.stride_bytes;
-      count_ -= --region.rows == 0 ? 1 : 0;
+      fetch(first + line * kLineBytes, use_);
     }
   }
 
@@ -79,6 +76,19 @@ class Lookahead {
     int64_t stride_bytes;
     Use use;
   };
+
+  [[gnu::always_inline]] bool begin_row() {
+    if (count_ == 0) {
+      return false;
+    }
+    Region& region = regions_[count_ - 1];
+    line_ = region.row;
+    row_end_ = line_ + region.row_bytes;
+    use_ = region.use;
+    region.row += region.stride_bytes;
+    count_ -= --region.rows == 0 ? 1 : 0;
+    return true;
+  }
 
   // A line that arrives as a shared copy must still be taken from the other cores when it is written.
   [[gnu::always_inline]] static void fetch(const std::byte* line, Use use) {
@@ -94,9 +104,12 @@ class Lookahead {
 #endif
   }
 
-  std::array<Region, 4> regions_{};
+  std::array<Region, 4> regions_;
   int count_ = 0;
-  int64_t offset_ = 0;
+  // What is left of the row at hand.
+  const std::byte* line_ = nullptr;
+  const std::byte* row_end_ = nullptr;
+  Use use_ = Use::read;
 };
 
 }  // namespace stoker::cpu

@@ -37,13 +37,13 @@ struct Curve {
 };
 
 // x sigmoid(u), where u is a function of x with the derivative `du`.
-HWY_INLINE Curve sigmoid_gated(Floats x, Floats u, Floats du) {
-  // From e^-|u|, which cannot overflow, both sigmoid(u) and 1 - sigmoid(u) follow without cancellation.
-  const Floats decay = exponential(hn::Neg(hn::Abs(u)));
-  const Floats larger = splat(1) / (splat(1) + decay);
-  const Floats smaller = decay * larger;
-  const Floats sigmoid = hn::IfThenElse(hn::Lt(u, splat(0)), smaller, larger);
-  return {x * sigmoid, hn::MulAdd(x * (larger * smaller), du, sigmoid)};
+HWY_INLINE Curve sigmoid_gated(Floats x, Floats minus_u, Floats du) {
+  // At the limit the odds are still finite, and their inverse is denormal, and so 0.
+  const Floats odds_against = exponential(hn::Min(minus_u, splat(88)));
+  const Floats sigmoid = splat(1) / (splat(1) + odds_against);
+  const Floats value = x * sigmoid;
+  // As 1 - sigmoid, the second factor would cancel.
+  return {value, hn::MulAdd(value * (odds_against * sigmoid), du, sigmoid)};
 }
 
 // x P(X < x) for a standard normal X. The tail is the Chebyshev fit of erfc from Numerical Recipes (section 6.2),
@@ -83,13 +83,13 @@ HWY_INLINE Curve activate(ActivationKind kind, Floats x) {
       constexpr float kLinear = 1.5957691216F;
       constexpr float kCubic = kLinear * 0.044715F;
       const Floats square = x * x;
-      return sigmoid_gated(x, x * hn::MulAdd(square, splat(kCubic), splat(kLinear)),
+      return sigmoid_gated(x, x * hn::MulAdd(square, splat(-kCubic), splat(-kLinear)),
                            hn::MulAdd(square, splat(3 * kCubic), splat(kLinear)));
     }
     case ActivationKind::gelu_erf:
       return exact_gelu(x);
     case ActivationKind::silu:
-      return sigmoid_gated(x, x, splat(1));
+      return sigmoid_gated(x, hn::Neg(x), splat(1));
     case ActivationKind::tanh:
       return hyperbolic_tangent(x);
     case ActivationKind::relu:
@@ -99,39 +99,46 @@ HWY_INLINE Curve activate(ActivationKind kind, Floats x) {
   return {hn::IfThenZeroElse(off, x), hn::IfThenZeroElse(off, splat(1))};
 }
 
+HWY_FLATTEN void activation_row(ActivationKind kind, bool gated, View x, View y) {
+  const int64_t width = y.stride;
+  const auto of_row = [=](View in, View out) {
+    for_each_vector(0, width, [=](int64_t i, int64_t count) {
+      const Floats value = activate(kind, load(in, i, count)).value;
+      store(gated ? value * load(in, width + i, count) : value, out, i, count);
+    });
+  };
+  with_fp32_known(of_row, x, y);
+}
+
 Task activation(const Activation& op, const Call& call, Resources& /*resources*/) {
   const View x = view_of(call.inputs[0]);
   const View y = view_of(call.outputs[0]);
   const int64_t rows = call.outputs[0].rows;
   const int64_t width = call.outputs[0].columns;
   return [=, kind = op.kind, gated = op.gated] {
-    parallel_rows(rows, width, [&](int64_t row) {
-      const View in = x.at(row);
-      const View out = y.at(row);
-      for_each_vector(0, width, [=](int64_t i, int64_t count) {
-        const Floats value = activate(kind, load(in, i, count)).value;
-        store(gated ? value * load(in, width + i, count) : value, out, i, count);
-      });
-    });
+    parallel_rows(rows, width, [&](int64_t row) { activation_row(kind, gated, x.at(row), y.at(row)); });
   };
 }
 
 // `sums` is optional, and gains the result.
 HWY_FLATTEN void activation_backward_row(ActivationKind kind, bool gated, View dy, View x, View dx, View sums) {
   const int64_t width = dy.stride;
-  for_each_vector(0, width, [=](int64_t i, int64_t count) {
-    const Curve curve = activate(kind, load(x, i, count));
-    Floats gradient = load(dy, i, count);
-    if (gated) {
-      store(gradient * curve.value, dx, width + i, count);
-      gradient = gradient * load(x, width + i, count);
-    }
-    gradient = gradient * curve.slope;
-    store(gradient, dx, i, count);
-    if (sums) {
-      accumulate(gradient, sums, i, count);
-    }
-  });
+  const auto of_row = [=](View incoming, View in, View out, View totals) {
+    for_each_vector(0, width, [=](int64_t i, int64_t count) {
+      const Curve curve = activate(kind, load(in, i, count));
+      Floats gradient = load(incoming, i, count);
+      if (gated) {
+        store(gradient * curve.value, out, width + i, count);
+        gradient = gradient * load(in, width + i, count);
+      }
+      gradient = gradient * curve.slope;
+      store(gradient, out, i, count);
+      if (totals) {
+        accumulate(gradient, totals, i, count);
+      }
+    });
+  };
+  with_fp32_known(of_row, dy, x, dx, sums);
 }
 
 Task activation_backward(const ActivationBackward& op, const Call& call, Resources& resources) {

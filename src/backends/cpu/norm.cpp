@@ -20,20 +20,29 @@ struct RowStatistics {
   float scale;
 };
 
+// Of term(index, count) over a row's vectors. Two chains, since each addition waits for the one before.
+template <typename Term>
+float sum_over(int64_t width, const Term& term) {
+  Floats even = splat(0);
+  Floats odd = splat(0);
+  const int64_t paired = width / (2 * kLanes) * (2 * kLanes);
+  for (int64_t i = 0; i < paired; i += 2 * kLanes) {
+    even = even + term(i, kLanes);
+    odd = odd + term(i + kLanes, kLanes);
+  }
+  for_each_vector(paired, width, [&](int64_t i, int64_t count) { even = even + term(i, count); });
+  return sum_of(even + odd);
+}
+
 // The variance is taken about the mean in a second pass: the mean square less the squared mean would cancel.
 HWY_FLATTEN RowStatistics measure_row(View row, int64_t width, NormKind kind, float eps) {
-  float mean = 0;
-  if (kind == NormKind::layer) {
-    Floats sum = splat(0);
-    for_each_vector(0, width, [&](int64_t i, int64_t count) { sum = sum + load(row, i, count); });
-    mean = sum_of(sum) / static_cast<float>(width);
-  }
-  Floats squares = splat(0);
-  for_each_vector(0, width, [&](int64_t i, int64_t count) {
-    const Floats centred = first_lanes(load(row, i, count) - splat(mean), count);
-    squares = hn::MulAdd(centred, centred, squares);
+  const auto value = [&](int64_t i, int64_t count) { return load(row, i, count); };
+  const float mean = kind == NormKind::layer ? sum_over(width, value) / static_cast<float>(width) : 0;
+  const float squares = sum_over(width, [&](int64_t i, int64_t count) {
+    const Floats centred = first_lanes(value(i, count) - splat(mean), count);
+    return centred * centred;
   });
-  return {mean, 1 / std::sqrt(sum_of(squares) / static_cast<float>(width) + eps)};
+  return {mean, 1 / std::sqrt(squares / static_cast<float>(width) + eps)};
 }
 
 HWY_INLINE Floats standardize(Floats value, RowStatistics statistics) {
@@ -45,6 +54,32 @@ HWY_FLATTEN void normalize_row(View row, RowStatistics statistics, View weight, 
     const Floats shift = bias ? load(bias, i, count) : splat(0);
     store(hn::MulAdd(standardize(load(row, i, count), statistics), load(weight, i, count), shift), y, i, count);
   });
+}
+
+// All but x and the weight are optional. With a residual, `s` gets the sum; without one it is x.
+struct Forward {
+  View x;
+  View residual;
+  View s;
+  View weight;
+  View bias;
+  View y;
+};
+
+// A pass at a time over a few rows, so that no row waits for its own square root.
+void normalize_rows(Forward pass, int64_t begin, int64_t end, RowStatistics* statistics, NormKind kind, float eps) {
+  const int64_t width = pass.x.stride;
+  if (pass.residual) {
+    for_each_vector(begin * width, end * width, [&](int64_t i, int64_t count) {
+      store(load(pass.x, i, count) + load(pass.residual, i, count), pass.s, i, count);
+    });
+  }
+  for (int64_t row = begin; row < end; ++row) {
+    statistics[row] = measure_row(pass.s.at(row), width, kind, eps);
+  }
+  for (int64_t row = begin; pass.y && row < end; ++row) {
+    normalize_row(pass.s.at(row), statistics[row], pass.weight, pass.bias, pass.y.at(row), width);
+  }
 }
 
 // The backward pass of one row. `addend` and `bias_sums` are optional.
@@ -60,7 +95,7 @@ struct RowBackward {
 
 // With n the standardized row and g = dy x weight:  ds = scale (g - mean(g) - n mean(g n)).
 // An RMS norm has no mean(g) term, since it subtracts no mean.
-HWY_FLATTEN void backward_row(RowBackward row, RowStatistics statistics, int64_t width, NormKind kind) {
+void find_row_gradients(RowBackward row, RowStatistics statistics, int64_t width, NormKind kind) {
   Floats sum = splat(0);
   Floats projection = splat(0);
   for_each_vector(0, width, [&](int64_t i, int64_t count) {
@@ -85,6 +120,11 @@ HWY_FLATTEN void backward_row(RowBackward row, RowStatistics statistics, int64_t
   });
 }
 
+HWY_FLATTEN void backward_row(const RowBackward& row, RowStatistics statistics, int64_t width, NormKind kind) {
+  with_fp32_known([&](auto... views) { find_row_gradients({views...}, statistics, width, kind); }, row.dy, row.s,
+                  row.weight, row.addend, row.ds, row.weight_sums, row.bias_sums);
+}
+
 Task norm(const Norm& op, const Call& call, Resources& resources) {
   const bool only_for_greatest = op.finds_greatest && !op.writes_y;
   const Tensor result = only_for_greatest ? take_tensor(call.inputs[Norm::x], resources) : call.outputs[Norm::y];
@@ -98,16 +138,9 @@ Task norm(const Norm& op, const Call& call, Resources& resources) {
   const int64_t rows = call.inputs[Norm::x].rows;
   const int64_t width = call.inputs[Norm::x].columns;
   const Task task = [=, kind = op.kind, eps = op.eps] {
-    parallel_rows(rows, width, [&](int64_t row) {
-      if (residual) {
-        for_each_vector(row * width, (row + 1) * width, [=](int64_t i, int64_t count) {
-          store(load(x, i, count) + load(residual, i, count), s, i, count);
-        });
-      }
-      statistics[row] = measure_row(s.at(row), width, kind, eps);
-      if (y) {
-        normalize_row(s.at(row), statistics[row], weight, bias, y.at(row), width);
-      }
+    parallel_ranges(rows, width, [&](int64_t begin, int64_t end) {
+      const auto normalize = [=](auto... views) { normalize_rows({views...}, begin, end, statistics, kind, eps); };
+      with_fp32_known(normalize, x, residual, s, weight, bias, y);
     });
   };
   return then_greatest(task, result, call.outputs[Norm::greatest], resources);

@@ -22,8 +22,8 @@ struct Product {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
-  View bias;                 // optional
-  View addend;               // optional
+  View bias;                 // optional, and of the result's type
+  View addend;               // likewise
   bool accumulates = false;  // the result is fp32 and gains the product; there is then no bias or addend
 };
 

@@ -146,35 +146,45 @@ HWY_FLATTEN inline void for_each_vector(int64_t begin, int64_t end, const Body& 
   }
 }
 
+// Calls body(views...). If all are fp32, that is a second copy of the body, which does not ask for each vector's type.
+template <typename Body, typename... Views>
+HWY_FLATTEN inline auto with_fp32_known(const Body& body, Views... views) {
+  if (((views.dtype == DType::f32) && ...)) {
+    return body(View{views.data, DType::f32, views.stride}...);
+  }
+  return body(views...);
+}
+
 HWY_FLATTEN inline void copy_row(View source, View destination, int64_t columns) {
   for_each_vector(0, columns, [&](int64_t i, int64_t count) { store(load(source, i, count), destination, i, count); });
 }
 
 HWY_FLATTEN inline void add_row(View source, View destination, int64_t columns) {
-  for_each_vector(0, columns,
-                  [&](int64_t i, int64_t count) { accumulate(load(source, i, count), destination, i, count); });
+  const auto add = [&](View from, View to) {
+    for_each_vector(0, columns, [&](int64_t i, int64_t count) { accumulate(load(from, i, count), to, i, count); });
+  };
+  with_fp32_known(add, source, destination);
 }
 
 inline void clear_row(View row, int64_t columns) {
   std::memset(row.data, 0, columns * row.element_bytes());
 }
 
-// e^x for x <= 88, within 2 units in the last place. Below -87, and so at -infinity, it is 0. NaN stays NaN.
+// e^x for x <= 88, within 2 + |x| / 4 units in the last place, which is less than a rounding of x changes it by.
+// Below -87, and so at -infinity, it is 0. NaN stays NaN.
 HWY_INLINE Floats exponential(Floats x) {
-  // x = n ln 2 + r. Adding 1.5 x 2^23 rounds to a whole n, and leaves n + 127, the exponent field, in the low bits.
+  // e^x = 2^(n + r). Adding 1.5 x 2^23 rounds to a whole n, and leaves n + 127, the exponent field, in the low bits.
   const Floats rounder = splat(0x1.8p23F + 127);
-  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
-  const Floats n = shifted - rounder;
-  const Floats r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
-  Floats series = hn::MulAdd(splat(1.0F / 5040), r, splat(1.0F / 720));
-  series = hn::MulAdd(series, r, splat(1.0F / 120));
-  series = hn::MulAdd(series, r, splat(1.0F / 24));
-  series = hn::MulAdd(series, r, splat(1.0F / 6));
-  series = hn::MulAdd(series, r, splat(0.5F));
-  series = hn::MulAdd(series, r, splat(1));
-  series = hn::MulAdd(series, r, splat(1));
+  const Floats to_base_two = splat(1.44269504F);
+  const Floats shifted = hn::MulAdd(x, to_base_two, rounder);
+  const Floats r = hn::MulAdd(x, to_base_two, rounder - shifted);
+  // The minimax fit of (2^r - 1) / r, in pairs of terms that need not wait for each other.
+  const Floats low = hn::MulAdd(splat(0.240226477F), r, splat(0.693147182F));
+  const Floats middle = hn::MulAdd(splat(9.61843785e-3F), r, splat(5.55033237e-2F));
+  const Floats high = hn::MulAdd(splat(1.53533416e-4F), r, splat(1.33989006e-3F));
+  const Floats fit = hn::MulAdd(hn::MulAdd(high, r * r, middle), r * r, low);
   const Floats power = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(WordTag(), shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), series * power);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::MulAdd(fit, r, splat(1)) * power);
 }
 
 // A sum over many items, cut into parts that depend on the number of items alone, so that its bits do not depend on

@@ -51,6 +51,8 @@ struct alignas(64) Home {
   int64_t end;
 };
 constexpr int kMostHomes = 64;
+// Each look at another thread costs a transfer between their caches.
+constexpr int kMostHelped = 3;
 
 }  // namespace
 
@@ -65,6 +67,10 @@ ComputeScope::~ComputeScope() {
 }
 
 void parallel_for(int64_t count, LoopBody body) {
+  parallel_for(count, body, [](int64_t /*other*/, int /*thread*/) {});
+}
+
+void parallel_for(int64_t count, LoopBody body, LoopBody help) {
   // OpenMP allocates a team anew whenever its size changes, so a loop gets the whole team or none.
   if (count <= 1 || omp_get_max_threads() == 1) {
     for (int64_t index = 0; index < count; ++index) {
@@ -89,6 +95,9 @@ void parallel_for(int64_t count, LoopBody body) {
           body(index, thread);
         }
       }
+    }
+    for (int turn = 1; turn <= std::min(omp_get_num_threads() - 1, kMostHelped); ++turn) {
+      help((thread + turn) % omp_get_num_threads(), thread);
     }
   }
 }

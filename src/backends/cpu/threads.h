@@ -42,6 +42,9 @@ class LoopBody {
 // choose scratch memory: no result may depend on it.
 void parallel_for(int64_t count, LoopBody body);
 
+// Likewise, and each thread that finds no index left calls help(other, thread) for a few of the other threads.
+void parallel_for(int64_t count, LoopBody body, LoopBody help);
+
 // Calls body(begin, end) on ranges that cover `count` items of `item_elements` elements each.
 template <typename Body>
 void parallel_ranges(int64_t count, int64_t item_elements, const Body& body) {

@@ -13,17 +13,38 @@
 HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 
-// Copies a matrix into fp32 rows, which it fills up to whole vectors with zeros.
-inline HWY_NOINLINE void widen_tile(View source, int64_t rows, int64_t columns, View tile) {
-  // The rows are short, so that any choice made for each of them would cost as much as the copy.
-  if (source.dtype == DType::f32 && columns % kLanes == 0) {
-    const float* from = source.floats();
-    float* to = tile.floats();
-    for (int64_t row = 0; row < rows; ++row, from += source.stride, to += tile.stride) {
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        store(load(from + i), to + i);
+// A tile's rows are short, so that any choice made for each of them would cost as much as the copy. It does nothing,
+// and says so, unless both are fp32 and the rows are whole cache lines long.
+HWY_INLINE bool copy_lines(View source, int64_t rows, int64_t columns, View destination) {
+  if (source.dtype != DType::f32 || destination.dtype != DType::f32 || columns % kLineFloats != 0) {
+    return false;
+  }
+  const float* from = source.floats();
+  float* to = destination.floats();
+  for (int64_t row = 0; row < rows; ++row, from += source.stride, to += destination.stride) {
+    for (int64_t line = 0; line < columns; line += kLineFloats) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kLineFloats; i += kLanes) {
+        store(load(from + line + i), to + line + i);
       }
     }
+  }
+  return true;
+}
+
+// Copies a tile out to a matrix of any type.
+inline HWY_NOINLINE void narrow_tile(View tile, int64_t rows, int64_t columns, View destination) {
+  if (copy_lines(tile, rows, columns, destination)) {
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    copy_row(tile.at(row), destination.at(row), columns);
+  }
+}
+
+// Copies a matrix into fp32 rows, which it fills up to whole vectors with zeros.
+inline HWY_NOINLINE void widen_tile(View source, int64_t rows, int64_t columns, View tile) {
+  if (copy_lines(source, rows, columns, tile)) {
     return;
   }
   for (int64_t row = 0; row < rows; ++row) {
@@ -40,6 +61,29 @@ struct Patch {
   View view() { return view_of(values, kLanes); }
 };
 
+#if HWY_TARGET == HWY_AVX2
+// AVX2 is slow to move numbers between the halves of a vector, so the loads do that. The two may be the same patch.
+HWY_INLINE void transpose_patch(View source, View destination) {
+  constexpr int kHalf = kLanes / 2;
+  const hn::Half<FloatTag> half;
+  Floats rows[kLanes];
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes; ++i) {
+    const float* const upper = source.floats() + i % kHalf * source.stride + i / kHalf * kHalf;
+    rows[i] = hn::Combine(FloatTag(), hn::LoadU(half, upper + kHalf * source.stride), hn::LoadU(half, upper));
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes; i += 2) {
+    const Floats* const four = rows + i / kHalf * kHalf;
+    const auto mix = [&](int first) {
+      return i % kHalf == 0 ? hn::InterleaveLower(FloatTag(), four[first], four[first + 2])
+                            : hn::InterleaveUpper(FloatTag(), four[first], four[first + 2]);
+    };
+    store(hn::InterleaveLower(FloatTag(), mix(0), mix(1)), destination.floats() + i * destination.stride);
+    store(hn::InterleaveUpper(FloatTag(), mix(0), mix(1)), destination.floats() + (i + 1) * destination.stride);
+  }
+}
+#else
 // Each round deals the elements into the even and the odd ones, which turns an element's row and column number,
 // written one after the other, by one bit. The two may be the same patch.
 HWY_INLINE void transpose_patch(View source, View destination) {
@@ -66,6 +110,7 @@ HWY_INLINE void transpose_patch(View source, View destination) {
     store(rows[kRounds % 2][row], destination.floats() + row * destination.stride);
   }
 }
+#endif
 
 // The first patch of a matrix of that size, with zeros for what it lacks. It is copied to `room` only if it must be.
 HWY_INLINE View whole_patch(View source, int64_t rows, int64_t columns, Patch& room) {
@@ -81,7 +126,14 @@ HWY_INLINE View whole_patch(View source, int64_t rows, int64_t columns, Patch& r
 inline HWY_NOINLINE void widen_transposed(View source, int64_t rows, int64_t columns, View tile) {
   Patch room;
   for (int64_t row = 0; row < rows; row += kLanes) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
+    int64_t column = 0;
+    if (source.dtype == DType::f32 && row + kLanes <= rows) {
+      for (; column + kLanes <= columns; column += kLanes) {
+        transpose_patch(view_of(source.floats() + row * source.stride + column, source.stride),
+                        view_of(tile.floats() + column * tile.stride + row, tile.stride));
+      }
+    }
+    for (; column < columns; column += kLanes) {
       const View patch = whole_patch(source.at(row, column), rows - row, columns - column, room);
       const bool fits = column + kLanes <= columns;
       transpose_patch(patch, fits ? tile.at(column, row) : room.view());

@@ -32,12 +32,16 @@ class VectorUnit {
   // room for wider blocks, each of which gathers it once.
   static int64_t most_depth(const Product& product) { return product.left.transposed ? 128 : 384; }
 
-  // A block's panels share the L2 cache with the next slab, which is on its way in, and with the strips.
-  static int64_t most_columns(int64_t depth) { return l2_cache_bytes() / 3 / (depth * size_of(DType::f32)); }
+  // A block's panels share the L2 cache with the next slab, which is on its way in, and with the strips. In a small
+  // cache they take half, since narrow blocks lose more by reading the left factor again.
+  static int64_t most_columns(int64_t depth) {
+    const int64_t bytes = std::max(l2_cache_bytes() / 3, std::min<int64_t>(l2_cache_bytes() / 2, 256 << 10));
+    return bytes / (depth * size_of(DType::f32));
+  }
 
   VectorUnit(int64_t depth, int64_t columns, Resources& resources)
-      : panels_(resources.take_floats(ceil_div(columns, kPanelColumns) * depth, kPanelColumns)),
-        strip_(resources.take_floats(kStripRows, depth + kLineFloats)) {}
+      : panels_(view_of(resources.take_floats(1, round_up(columns, kPanelColumns) * depth).floats(), kPanelColumns)),
+        strip_(resources.take_floats(kStripRows / kRegisterRows * kGatheredStep, depth + kLineFloats)) {}
 
   void begin_block() const {}
   void end_block() const {}
@@ -51,27 +55,24 @@ class VectorUnit {
       for (int64_t column = 0; column < slab.columns.count; column += kPanelColumns) {
         const View source = right.at(slab.depth.first + row, slab.columns.first + column);
         const int64_t columns = std::min(kPanelColumns, slab.columns.count - column);
+        const View destination = panels_.at(column / kPanelColumns * slab.depth.count + row);
         if (right.transposed) {
-          widen_transposed(source, columns, rows, panel(slab, column));
-        } else {
-          widen_tile(source, rows, columns, panel(slab, column).at(row));
+          widen_transposed(source, columns, rows, destination);
+        } else if (!copy_lines(source, rows, columns, destination)) {
+          widen_tile(source, rows, columns, destination);
         }
       }
     }
   }
 
-  void multiply_strip(const Slab& slab, Range rows, View sums, Write write, Lookahead& ahead) const {
-    const LeftFactor left = prepare_strip(slab.product->left, rows, slab.depth, strip_);
-    for (int64_t column = 0; column < slab.columns.count; column += kPanelColumns) {
-      multiply({left, panel(slab, column), sums.at(0, column), rows.count,
-                std::min(kPanelColumns, slab.columns.count - column), slab.depth.count, write},
-               ahead);
-    }
+  void multiply_strip(const Slab& slab, Range rows, View sums, const Terms& terms, Lookahead& ahead) const {
+    const RightFactor right = {panels_.floats(), kPanelColumns, slab.depth.count * kPanelColumns};
+    multiply({prepare_strip(slab.product->left, rows, slab.depth, strip_), right, sums, rows.count, slab.columns.count,
+              slab.depth.count, terms},
+             ahead);
   }
 
  private:
-  View panel(const Slab& slab, int64_t column) const { return panels_.at(column / kPanelColumns * slab.depth.count); }
-
   static LeftFactor prepare_strip(const Factor& left, Range rows, Range depth, View strip) {
     const View source = left.at(rows.first, depth.first);
     if (left.transposed) {
@@ -86,22 +87,34 @@ class VectorUnit {
 
   // Lays each register block of a transposed factor out in the order in which it is read. Left where it is, every step
   // of the depth would cost a cache line.
-  static LeftFactor gather_blocks(View source, int64_t rows, int64_t depth, float* blocks) {
-    const int64_t block_step = kRegisterRows * depth + kLineFloats;  // the gap spreads the blocks over the cache's sets
-    const bool usable_as_stored = source.dtype == DType::f32 && rows == kStripRows;
-    float widened[kStripRows] = {};
-    for (int64_t step = 0; step < depth; ++step) {
-      if (!usable_as_stored) {
-        copy_row(source.at(step), view_of(widened, kStripRows), rows);
-      }
-      const float* const from = usable_as_stored ? source.floats() + step * source.stride : widened;
+  static HWY_FLATTEN LeftFactor gather_blocks(View source, int64_t rows, int64_t depth, float* blocks) {
+    const int64_t block_step = kGatheredStep * depth + kLineFloats;  // the gap spreads the blocks over the cache's sets
+    const hn::CappedTag<float, kGatheredStep> part;
+    const auto gather = [&](const float* from, int64_t count, float* to) {
 #pragma GCC unroll 8
-      for (int64_t block = 0; block < kStripRows / kRegisterRows; ++block) {
-        std::memcpy(blocks + block * block_step + step * kRegisterRows, from + block * kRegisterRows,
-                    kRegisterRows * sizeof(float));
+      for (int64_t row = 0; row < count; row += kRegisterRows, from += kRegisterRows, to += block_step) {
+        for (size_t i = 0; i < kGatheredStep; i += hn::MaxLanes(part)) {
+          hn::StoreU(hn::LoadU(part, from + i), part, to + i);
+        }
+      }
+    };
+    // Whole vectors reach past the strip, and so in the last steps might reach past the matrix.
+    const int64_t direct_steps = source.dtype == DType::f32 ? depth - ceil_div(kGatheredStep, source.stride) : 0;
+    int64_t step = 0;
+    for (; step < direct_steps; ++step) {
+      const float* const from = source.floats() + step * source.stride;
+      // With a constant count the loop unrolls.
+      if (rows == kStripRows) {
+        gather(from, kStripRows, blocks + step * kGatheredStep);
+      } else {
+        gather(from, rows, blocks + step * kGatheredStep);
       }
     }
-    return {blocks, 1, kRegisterRows, block_step};
+    for (float widened[kStripRows + kGatheredStep] = {}; step < depth; ++step) {
+      copy_row(source.at(step), view_of(widened, kStripRows), rows);
+      gather(widened, rows, blocks + step * kGatheredStep);
+    }
+    return {blocks, 1, kGatheredStep, block_step};
   }
 
   View panels_;

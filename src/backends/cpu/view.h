@@ -11,7 +11,7 @@ inline constexpr int64_t kLineBytes = 64;
 inline constexpr int64_t kLineFloats = 16;
 
 // A corner of a row-major matrix of fp32, bf16 or fp16. The type is a run-time value, so that each kernel is compiled
-// once: the branch on it is always predicted, and the loops that pay for it wait on memory anyway.
+// once: the branch on it is always predicted, and most loops that pay for it wait on memory anyway.
 struct View {
   std::byte* data = nullptr;
   DType dtype = DType::f32;
