@@ -45,8 +45,8 @@ MEMORY_BOUND = [
 STORES_ARE_FEW = {"greatest", "greatest_activated", "quantize", "softmax_statistics", "squares"}
 # The statistics of a row, the gradient of its gate, and a block's greatest magnitude or sum.
 NUMBER_STORES = ["combine_backward", "copy_values", "head_norm", "head_norm_backward", "norm", "norm_backward", "rope"]
-# Four bf16 weights come from four fp32 ones, and eight codes from eight bf16 numbers; the tensor's scale is one number.
-NARROW_STORES = {kernel: {4} for kernel in NUMBER_STORES} | {"adamw": {8}, "fp8_codes": {4, 8}}
+# Four bf16 weights come from four fp32 ones, and a tensor's scale is one number.
+NARROW_STORES = {kernel: {4} for kernel in NUMBER_STORES} | {"adamw": {8}, "fp8_codes": {4}}
 # The most threads of the kernels that have no __launch_bounds__ and over 256, for which any registers would suffice.
 WIDE_BLOCKS = {
     "count_correct": 1024,

@@ -6,7 +6,7 @@
 namespace stoker::cuda {
 namespace {
 
-constexpr int kColumns = kPackBytes / sizeof(Bf16);
+constexpr int kColumns = kWideBf16;
 constexpr int kRows = kPackBytes;
 constexpr int kRowsAtOnce = sizeof(uint32_t);
 constexpr int kLanesAcross = kSquareSide / kColumns;
@@ -17,15 +17,22 @@ constexpr int kTileSide = 2 * kSquareSide;
 
 using Values = Pack<kColumns>;
 
-__device__ __forceinline__ uint2 codes_of(const Values& values, float inverse, __nv_fp8_interpretation_t type) {
+template <bool kOfGradient>
+__device__ __forceinline__ uint2 codes_of(const Values& values, float inverse) {
   uint32_t words[2] = {};
 #pragma unroll
   for (int i = 0; i < kColumns; i += 2) {
-    const uint32_t pair =
-        __nv_cvt_float2_to_fp8x2({values[i] * inverse, values[i + 1] * inverse}, __NV_SATFINITE, type);
-    words[i / 4] |= pair << (i % 4 * 8);
+    words[i / 4] |= fp8_pair(values[i] * inverse, values[i + 1] * inverse, kOfGradient) << (i % 4 * 8);
   }
   return {words[0], words[1]};
+}
+
+// A thread's codes of a row are half a pack. So two neighbours trade: the left one gets the upper row's pack, and the
+// right one the lower row's. The whole warp must call it.
+__device__ __forceinline__ uint4 pack_of_pair(uint2 upper, uint2 lower, bool is_right) {
+  const uint2 given = is_right ? upper : lower;
+  const uint2 taken = {__shfl_xor_sync(0xffffffffU, given.x, 1), __shfl_xor_sync(0xffffffffU, given.y, 1)};
+  return is_right ? uint4{taken.x, taken.y, lower.x, lower.y} : uint4{upper.x, upper.y, taken.x, taken.y};
 }
 
 // What a thread has made of its columns so far.
@@ -87,6 +94,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce<kKind, kStrips>)
   // A thread that is outside reads the nearest pack inside, since a branch would keep its loads from overlapping.
   const bool inside = own.column < width;
   const int64_t column = smaller(own.column, width - N);
+  const bool is_right = lane % 2 == 1;
   const float scale = Coding{Precision::fp8, of_gradient}.tensor_scale(magnitude_bits(*greatest));
   const float inverse = 1.0F / scale;
   if (first_item() == 0) {
@@ -110,9 +118,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce<kKind, kStrips>)
       for (int strip = 0; strip < kStrips; ++strip) {
         const Values values = row >= rows ? Values{} : (strip == 0 ? made.of_gate : made.of_up);
         strips[strip].sums += values;
-        codes[strip][i] = of_gradient ? codes_of(values, inverse, __NV_E5M2) : codes_of(values, inverse, __NV_E4M3);
-        if (to.upright != nullptr && inside && row < rows) {
-          __stwb(reinterpret_cast<uint2*>(to.upright + row * columns + strip * width + column), codes[strip][i]);
+        codes[strip][i] = of_gradient ? codes_of<true>(values, inverse) : codes_of<false>(values, inverse);
+        if (i % 2 == 1 && to.upright != nullptr) {
+          const uint4 pack = pack_of_pair(codes[strip][i - 1], codes[strip][i], is_right);
+          const Corner place = is_right ? Corner{row, column - N} : Corner{row - 1, column};
+          if (inside && place.row < rows) {
+            __stwb(reinterpret_cast<uint4*>(to.upright + place.row * columns + strip * width + place.column), pack);
+          }
         }
       }
     }
@@ -144,6 +156,7 @@ auto variant_for(const RecipeReader& matrix) {
 }  // namespace
 
 bool suits_fp8_codes(const RecipeReader& matrix) {
+  static_assert(kDepthMultiple / 2 % kPackBytes == 0, "each half of a row must be whole packs of codes");
   return matrix.has_packs_of(kColumns) && matrix.columns() % kDepthMultiple == 0;
 }
 

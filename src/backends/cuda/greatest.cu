@@ -5,7 +5,6 @@
 namespace stoker::cuda {
 namespace {
 
-constexpr int kWideBf16 = kPackBytes / sizeof(Bf16);
 constexpr int kWideFloats = kPackBytes / sizeof(float);
 
 template <typename T, int N>

@@ -24,6 +24,7 @@ using Bf16 = __nv_bfloat16;
 using Fp16 = __half;
 
 using gpu::kPackBytes;
+inline constexpr int kWideBf16 = kPackBytes / sizeof(Bf16);
 
 __device__ __forceinline__ float widen(float value) {
   return value;

@@ -8,12 +8,8 @@
 #include "backends/cuda/trial.h"
 #include "ops/quantize.h"
 
-#include <cuda_fp8.h>
-
 namespace stoker::cuda {
 namespace {
-
-constexpr int kWideBf16 = kPackBytes / sizeof(Bf16);
 
 // A block reads a square of the matrix once, into shared memory. Then each thread codes a run of one of its rows, and a
 // run of one of its columns.
@@ -41,8 +37,7 @@ __device__ __forceinline__ uint32_t code_pair(Coding coding, float first, float 
   if (coding.precision == Precision::nvfp4) {
     return type.nearest(first) | type.nearest(second) << type.bits;
   }
-  // One instruction, on every card that has the format.
-  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, coding.of_gradient ? __NV_E5M2 : __NV_E4M3);
+  return fp8_pair(first, second, coding.of_gradient);
 }
 
 // The whole warp must call it.

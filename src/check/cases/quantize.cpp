@@ -289,8 +289,10 @@ void add_recipes(Table& table, Precision format) {
     add_made(table, format, recipe, 5, 20);
     add_made(table, format, recipe, 66, 72);
     if (format == Precision::fp8) {
-      // Rows whose codes need no padding have a kernel of their own on a GPU, with larger tiles.
+      // Rows whose codes need no padding have a kernel of their own on a GPU, with larger tiles. It writes rows in
+      // pairs.
       add_made(table, format, recipe, 134, 160);
+      add_made(table, format, recipe, 19, recipe.gated && recipe.kind == activation_gradient ? 48 : 32);
     }
   }
   Quantize op({format, true}, "blocks.{}.up");
