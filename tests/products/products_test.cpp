@@ -82,18 +82,21 @@ struct Operands {
   Matrix result;
 };
 
+// With a thread for each block.
 template <typename Unit>
-Matrix result_on(int threads, Operands operands) {
+Matrix result_on(BlockGrid grid, Operands operands) {
   struct alignas(kLineBytes) Line {
     std::byte bytes[kLineBytes];
   };
+  const auto threads = static_cast<int>(grid.down * grid.across);
+  const Product product = operands.product();
   Resources counter({threads}, nullptr);
-  blocked_product<Unit>(operands.product(), counter);
+  blocked_product<Unit>(product, grid, counter);
   std::vector<Line> workspace(counter.bytes_taken() / kLineBytes);
   std::memset(workspace.data(), 0xff, counter.bytes_taken());
   Resources resources({threads}, workspace.front().bytes);
   const ComputeScope scope(threads);
-  blocked_product<Unit>(operands.product(), resources)();
+  blocked_product<Unit>(product, grid, resources)();
   return operands.result;
 }
 
@@ -154,31 +157,41 @@ TEST(AmxModel, GivesFp32Products) {
                                Shape{kind, DType::f16, 33, 7, 20}}) {
       SCOPED_TRACE(testing::Message() << static_cast<int>(kind) << " of depth " << shape.depth);
       const Operands operands(shape);
-      expect_near_exact(operands, result_on<AmxUnit<ModelTiles>>(2, operands));
+      expect_near_exact(operands, result_on<AmxUnit<ModelTiles>>({1, 1}, operands));
     }
   }
 }
 
-// The thread with the first block stalls in its first strip of one slab, until the other has taken some of its rows.
-class StallingUnit : public VectorUnit {
- public:
-  struct Script {
-    bool in_first_slab = false;
-    double patience = 0;
-    std::atomic<const StallingUnit*> owner = nullptr;
-    std::atomic<int64_t> owned_rows = 0;
-    std::atomic<bool> stalled = false;
-    std::atomic<bool> helped = false;
-  };
-  static inline Script* script = nullptr;
+constexpr double kLongWait = 60;
 
-  using VectorUnit::VectorUnit;
+void wait_for(const std::atomic<bool>& flag, double seconds) {
+  for (const Stopwatch clock; !flag && clock.seconds() < seconds;) {
+    std::this_thread::yield();
+  }
+}
+
+enum class Stall { in_first_slab, in_second_slab };
+
+struct Script {
+  Stall stall;
+  double patience;
+  std::atomic<const void*> owner = nullptr;
+  std::atomic<int64_t> owned_rows = 0;
+  std::atomic<bool> stalled = false;
+  std::atomic<bool> helped = false;
+};
+Script* script = nullptr;
+
+// The thread with the first block stalls in its first strip of one slab, until the other has taken some of its rows.
+template <typename Unit>
+struct Stalling : Unit {
+  using Unit::Unit;
 
   void multiply_strip(const Slab& slab, Range rows, View sums, const Terms& terms, Lookahead& ahead) const {
     if (rows.first == 0 && slab.columns.first == 0) {
       script->owner = this;
       script->owned_rows = slab.rows.count;
-      if ((slab.depth.first == 0) == script->in_first_slab && !script->stalled.exchange(true)) {
+      if ((slab.depth.first == 0) == (script->stall == Stall::in_first_slab) && !script->stalled.exchange(true)) {
         wait_for(script->helped, script->patience);
       }
     } else if (script->owner != this) {
@@ -187,43 +200,40 @@ class StallingUnit : public VectorUnit {
         script->helped = true;
       }
     }
-    VectorUnit::multiply_strip(slab, rows, sums, terms, ahead);
-  }
-
-  static constexpr double kLongWait = 60;
-
- private:
-  static void wait_for(const std::atomic<bool>& flag, double seconds) {
-    for (const Stopwatch clock; !flag && clock.seconds() < seconds;) {
-      std::this_thread::yield();
-    }
+    Unit::multiply_strip(slab, rows, sums, terms, ahead);
   }
 };
 
-void expect_same_bits_with_a_stall(const Shape& shape, bool in_first_slab, bool can_be_helped) {
+template <typename Unit = VectorUnit>
+void expect_same_bits(const Shape& shape, BlockGrid grid, Stall stall, bool can_be_helped = true) {
   SCOPED_TRACE(testing::Message() << static_cast<int>(shape.kind) << " in " << name_of(shape.dtype) << " of depth "
-                                  << shape.depth << (in_first_slab ? ", early" : ", late"));
-  StallingUnit::Script script = {in_first_slab, can_be_helped ? StallingUnit::kLongWait : 0.5};
-  StallingUnit::script = &script;
+                                  << shape.depth << ", " << grid.across << " across");
+  Script course = {stall, can_be_helped ? kLongWait : 0.5};
+  script = &course;
   const Operands operands(shape);
-  const Matrix result = result_on<StallingUnit>(2, operands);
-  EXPECT_TRUE(result == result_on<VectorUnit>(1, operands));
-  expect_near_exact(operands, result);
-  EXPECT_EQ(script.helped, can_be_helped);
-  StallingUnit::script = nullptr;
+  EXPECT_TRUE(result_on<Stalling<Unit>>(grid, operands) == result_on<Unit>({1, 1}, operands));
+  EXPECT_EQ(course.helped, can_be_helped);
+  script = nullptr;
 }
 
 TEST(SlowThread, HasItsRowsTakenAndNoBitChanges) {
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    expect_same_bits_with_a_stall({Kind::forward, dtype, 250, 4, 40}, true, true);
-    expect_same_bits_with_a_stall({Kind::input_gradient, dtype, 250, 4, 400}, true, true);
-    expect_same_bits_with_a_stall({Kind::weight_gradient, dtype, 250, 4, 300}, false, true);
+  constexpr int64_t kColumns = 2 * kPanelColumns;
+  // Side by side, the taker's panels are of other columns; one above the other, they may serve.
+  for (const BlockGrid grid : {BlockGrid{2, 1}, BlockGrid{1, 2}}) {
+    const int64_t rows = 100 * grid.down;
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      expect_same_bits({Kind::forward, dtype, rows, kColumns, 40}, grid, Stall::in_first_slab);
+      expect_same_bits({Kind::input_gradient, dtype, rows, kColumns, 390}, grid, Stall::in_first_slab);
+      expect_same_bits({Kind::weight_gradient, dtype, rows, kColumns, 260}, grid, Stall::in_second_slab);
+      expect_same_bits({Kind::weight_gradient, dtype, rows, kColumns - 1, 130}, grid, Stall::in_first_slab);
+    }
+    expect_same_bits({Kind::forward, DType::f32, rows, kColumns, 390}, grid, Stall::in_second_slab);
   }
-  expect_same_bits_with_a_stall({Kind::forward, DType::f32, 250, 4, 400}, false, true);
+  expect_same_bits<AmxUnit<ModelTiles>>({Kind::forward, DType::f32, 160, 64, 30}, {1, 2}, Stall::in_first_slab);
 }
 
 TEST(SlowThread, KeepsRowsWhoseSumsAreInItsScratch) {
-  expect_same_bits_with_a_stall({Kind::forward, DType::bf16, 250, 4, 400}, false, false);
+  expect_same_bits({Kind::forward, DType::bf16, 200, kPanelColumns, 390}, {2, 1}, Stall::in_second_slab, false);
 }
 
 TEST(SharedRows, GiveAwayHalfOfTheWorkAndNoRowThatWasBegun) {

@@ -89,8 +89,7 @@ Block block_of(const Product& product, BlockGrid grid, int64_t index) {
 }
 
 template <typename Unit>
-Task blocked_product(const Product& product, Resources& resources) {
-  const BlockGrid grid = choose_grid<Unit>(product, resources.threads());
+Task blocked_product(const Product& product, BlockGrid grid, Resources& resources) {
   const BlockMultiplier<Unit> multiplier(product, round_up(ceil_div(product.rows, grid.down), Unit::row_unit(product)),
                                          round_up(ceil_div(product.columns, grid.across), Unit::kColumnUnit),
                                          resources);

@@ -38,7 +38,7 @@ struct Curve {
 
 // x sigmoid(u), where u is a function of x with the derivative `du`.
 HWY_INLINE Curve sigmoid_gated(Floats x, Floats minus_u, Floats du) {
-  // At the limit the odds are still finite, and their inverse is denormal, and so 0.
+  // At the limit the odds are still finite, and their inverse is denormal, which a ComputeScope makes 0.
   const Floats odds_against = exponential(hn::Min(minus_u, splat(88)));
   const Floats sigmoid = splat(1) / (splat(1) + odds_against);
   const Floats value = x * sigmoid;

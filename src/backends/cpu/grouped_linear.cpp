@@ -39,7 +39,7 @@ class GroupedBlocks {
   }
 
  private:
-  // A thread that runs out of blocks waits for one at most.
+  // Taking rows of another thread's block evens out only what is left of the last ones.
   static constexpr int64_t kBlocksPerThread = 8;
 
   // In proportion to the group's work, unless blocks would be too low to pay for copying their panels.

@@ -24,7 +24,7 @@ Task product_task(const Product& product, Resources& resources) {
     }
   }
   return with_best_unit(product, resources, [&]<typename Unit>(std::type_identity<Unit> /*unit*/) {
-    return blocked_product<Unit>(product, resources);
+    return blocked_product<Unit>(product, choose_grid<Unit>(product, resources.threads()), resources);
   });
 }
 

@@ -17,7 +17,7 @@ struct Remainder {
 };
 
 // What a thread has left of its block. Cores differ in speed, by their make or by what else they run, so a thread that
-// has no more blocks takes the lowest rows of another's. Neither waits for the other: rows that were not begun in one
+// has no more blocks takes the last rows of another's. Neither waits for the other: rows that were not begun in one
 // slab are finished in all slabs before it.
 class alignas(kLineBytes) SharedRows {
  public:

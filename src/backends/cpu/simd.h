@@ -170,7 +170,7 @@ inline void clear_row(View row, int64_t columns) {
   std::memset(row.data, 0, columns * row.element_bytes());
 }
 
-// e^x for x <= 88, within 2 + |x| / 4 units in the last place, which is less than a rounding of x changes it by.
+// e^x for x <= 88, within 2 + |x| / 4 units in the last place, or with no fused multiply-add 2 + 2 |x|.
 // Below -87, and so at -infinity, it is 0. NaN stays NaN.
 HWY_INLINE Floats exponential(Floats x) {
   // e^x = 2^(n + r). Adding 1.5 x 2^23 rounds to a whole n, and leaves n + 127, the exponent field, in the low bits.
