@@ -64,16 +64,16 @@ struct Patch {
 #if HWY_TARGET == HWY_AVX2
 // AVX2 is slow to move numbers between the halves of a vector, so the loads do that. The two may be the same patch.
 HWY_INLINE void transpose_patch(View source, View destination) {
-  constexpr int kHalf = kLanes / 2;
+  constexpr int64_t kHalf = kLanes / 2;
   const hn::Half<FloatTag> half;
   Floats rows[kLanes];
 #pragma GCC unroll 8
-  for (int i = 0; i < kLanes; ++i) {
+  for (int64_t i = 0; i < kLanes; ++i) {
     const float* const upper = source.floats() + i % kHalf * source.stride + i / kHalf * kHalf;
     rows[i] = hn::Combine(FloatTag(), hn::LoadU(half, upper + kHalf * source.stride), hn::LoadU(half, upper));
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < kLanes; i += 2) {
+  for (int64_t i = 0; i < kLanes; i += 2) {
     const Floats* const four = rows + i / kHalf * kHalf;
     const auto mix = [&](int first) {
       return i % kHalf == 0 ? hn::InterleaveLower(FloatTag(), four[first], four[first + 2])
